@@ -1,0 +1,15 @@
+"""Errors that reach the user as a line or two and an exit status, never as a traceback."""
+
+
+class HarnessError(Exception):
+    """The message names the cause and, where there is one, the remedy."""
+
+    exit_code = 2
+
+
+class UsageError(HarnessError):
+    """Bad usage or set-up: trying again unchanged will fail again."""
+
+
+class RunnerError(HarnessError):
+    """The runner itself failed. That is no verdict on the candidate, and a retry may work."""

@@ -1,0 +1,1 @@
+"""Testing, timing and profiling a file, and judging it against a rival."""

@@ -1,0 +1,1 @@
+"""Batched Householder QR, as the qr_v2 contest defines it."""
