@@ -1,0 +1,78 @@
+"""A kernel's sources as a value: {path from the workspace's root: text}."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from harness.errors import UsageError
+from harness.files import write_atomically
+
+Sources = Mapping[str, str]
+
+SUBMISSION = "submission.py"
+MAX_FILE_BYTES = 4_000_000
+_LITTER = {".pyc", ".so", ".o", ".cubin", ".orig", ".rej", ".swp"}
+
+
+class SourceError(UsageError):
+    """Sources that cannot be read, patched, tuned or packed."""
+
+
+def digest(text: str) -> str:
+    """The hash by which the journal knows a packed file: its SHA-256."""
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def snapshot_id(sources: Sources) -> str:
+    return digest("".join(f"{path}\0{text}\0" for path, text in sorted(sources.items())))[:16]
+
+
+def read_text(path: Path) -> str:
+    """A text file, without a byte-order mark and with LF line ends."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise SourceError(f"{path} is over {MAX_FILE_BYTES:,} bytes, too large for a source file.")
+        data = path.read_bytes()
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise SourceError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
+    except OSError as error:
+        raise SourceError(f"Cannot read {path}: {error.strerror}.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_package(directory: Path, name: str) -> Sources:
+    """Every source file under `directory`, as the package `name`."""
+    paths = (path.relative_to(directory) for path in sorted(directory.rglob("*")) if path.is_file())
+    return {f"{name}/{path.as_posix()}": read_text(directory / path) for path in paths if _is_source(path)}
+
+
+def read_sources(root: Path, package: str) -> Sources:
+    """The sources in a workspace or a scratch copy: the package if there is one, or else submission.py."""
+    if (root / package / "entry.py").is_file():
+        return read_package(root / package, package)
+    return {SUBMISSION: read_text(root / SUBMISSION)} if (root / SUBMISSION).is_file() else {}
+
+
+def write_sources(root: Path, sources: Sources, paths: Iterable[str] | None = None) -> None:
+    """Make `paths` (by default all of the sources) under `root` agree with `sources`."""
+    for path in sources if paths is None else paths:
+        if path in sources:
+            write_atomically(root / path, sources[path])
+        else:
+            (root / path).unlink(missing_ok=True)
+
+
+def changed_paths(old: Sources, new: Sources) -> list[str]:
+    return sorted(path for path in {*old, *new} if old.get(path) != new.get(path))
+
+
+def split_lines(text: str) -> list[str]:
+    """Lines with their ends. Unlike `str.splitlines`, only LF ends a line, as for compilers and patches."""
+    *whole, last = text.split("\n")
+    return [line + "\n" for line in whole] + ([last] if last else [])
+
+
+def _is_source(path: Path) -> bool:
+    hidden = any(part.startswith(".") or part == "__pycache__" for part in path.parts)
+    return not hidden and path.suffix not in _LITTER and not path.name.endswith("~")

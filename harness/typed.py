@@ -1,0 +1,83 @@
+"""Reads YAML that people type. Values stay text until a field's own parser reads them."""
+
+import difflib
+import re
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from harness.errors import UsageError
+from harness.sources import read_text
+from harness.units import plain
+
+Parser = Callable[[Any], Any]
+_EMPTY = ("", "~", "null")
+
+
+class _Loader(yaml.BaseLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for key, _ in node.value:
+            if keys.count(key.value) > 1:
+                raise yaml.MarkedYAMLError(problem=f"`{key.value}` is given twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+def load_yaml(path: Path) -> Any:
+    """The file as dicts, lists and strings: `no` and `010` are not turned into something else."""
+    text = read_text(path).replace("\t", "  ").replace("\u00a0", " ").rstrip("\x1a")
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UsageError(
+            f"{path}, line {line}: {error.problem}. Write `key: value`, and quote a value with `: ` in it."
+        ) from None
+    except yaml.YAMLError as error:
+        raise UsageError(f"{path} is not YAML: {str(error).splitlines()[0]}.") from None
+
+
+def read_fields(data: Any, parsers: Mapping[str, Parser], where: object) -> dict[str, Any]:
+    """The keys of `data` that have a value, each through its parser. Errors name `where` and the key."""
+    if not isinstance(data or {}, dict):
+        raise UsageError(f"{where}: expected lines of `key: value`, with a space after the colon.")
+    fields: dict[str, Any] = {}
+    for typed_key, value in (data or {}).items():
+        key = re.sub(r"[\s-]+", "_", plain(typed_key))
+        if key not in parsers:
+            raise UsageError(f"{where}: unknown key `{typed_key}`. {suggest(key, parsers)}")
+        if key in fields:
+            raise UsageError(f"{where}: `{typed_key}` is given twice.")
+        if not (isinstance(value, str) and plain(value) in _EMPTY):
+            try:
+                fields[key] = parsers[key](value)
+            except UsageError as error:
+                raise UsageError(f"{where}: {key}: {error}") from None
+    return fields
+
+
+def suggest(word: str, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(word, known, n=1)
+    return f"Did you mean `{close[0]}`?" if close else f"Choose from: {', '.join(known) or 'nothing yet'}."
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise UsageError("expected one value, not a list or more keys.")
+    return value.strip()
+
+
+def one_of(*choices: str) -> Callable[[Any], str]:
+    def parse(value: Any) -> str:
+        word = re.sub(r"[\s_]+", "-", plain(text(value)))
+        if word not in choices:
+            raise UsageError(f"`{value}` is not known. {suggest(word, choices)}")
+        return word
+
+    return parse
+
+
+def flag(value: Any) -> bool:
+    return one_of("true", "yes", "on", "false", "no", "off")(value) in ("true", "yes", "on")
