@@ -1,6 +1,8 @@
 """Limits on a run. What was spent comes from the journal, so a resumed run keeps its count."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
 
 from harness.units import format_duration
 
@@ -15,6 +17,10 @@ class Spent:
 class Budget:
     max_experiments: int | None = None
     max_seconds: float | None = None
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Budget":
+        return cls(**{field.name: data.get(field.name) for field in fields(cls)})
 
     def exhausted(self, spent: Spent) -> str | None:
         """Which limit was reached, in words, if any."""

@@ -81,4 +81,6 @@ def _read_knob(path: str, index: int, line: str) -> Knob | None:
     if value[0] in "\"'":
         values = [value[0] + known.strip("\"'") + value[0] for known in values]
     group = fields.get("group") or name.lower()
-    return Knob(name, value, tuple(dict.fromkeys(values)), group, device, path, index, declaration.span("value"))
+    return Knob(
+        name, value, tuple(dict.fromkeys(values)), group, device, path, index, declaration.span("value")
+    )

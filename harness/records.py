@@ -36,6 +36,7 @@ class Experiment:
     parent: str = ""
     base: str = ""
     device: str = ""
+    device_kind: str = ""
     toolchain: str = ""
     case_set: str = ""
     times: dict[str, float] = field(default_factory=dict)
@@ -44,6 +45,10 @@ class Experiment:
     ratio: float | None = None
     wins: list[str] = field(default_factory=list)
     losses: list[str] = field(default_factory=list)
+    outcome: str = ""
+    checks: dict[str, int] = field(default_factory=dict)  # how many cases passed, by stage
+    shares: dict[str, float] = field(default_factory=dict)  # the worst share of each gate's tolerance
+    phases: dict[str, float] = field(default_factory=dict)  # seconds
     task: str = ""
     seconds: float = 0.0
     number: int = 0  # its place in the journal, from 1; not stored, so that two journals merge

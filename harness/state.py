@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from statistics import geometric_mean
 from typing import Any
 
-from harness.budgets import Spent
+from harness.budgets import Budget, Spent
 from harness.goal import Goal, Progress, parse_goal
 from harness.journal import Event
 from harness.records import EXPLOIT, KEPT, LIVE, PROBED, PROMOTED, Experiment, Family, Idea
@@ -24,6 +24,7 @@ class State:
         self.families: dict[str, Family] = {}
         self.champion: Experiment | None = None
         self.champion_sources = ""  # its snapshot
+        self.synced = ""  # the champion that the working sources last followed
         self.device = ""
         self.device_kind = ""
         self.case_set = ""
@@ -70,6 +71,12 @@ class State:
         target = self.goal.target_us or now / self._goal_ratio / (self.goal.speedup or 1.0)
         return Progress(self.goal, now, target)
 
+    def unfinished_budget(self) -> Budget | None:
+        """The budget of the latest run, if that was killed, stopped or ended by an error."""
+        if self.run is None or (self.outcome and self.outcome.get("cause") not in ("stopped", "error")):
+            return None
+        return Budget.from_json(self.run.get("budget", {}))
+
     def apply(self, event: Event) -> None:
         """Take in one event. Kinds and fields that this version does not know are passed over."""
         handler: Callable[[Event], None] | None = getattr(self, f"_on_{event['kind']}", None)
@@ -83,16 +90,17 @@ class State:
             family.dry_tries = 0
         family.spec = spec
         if restored := event.get("restores"):
-            attempt = next((e for e in reversed(self.experiments) if e.sources == restored), None)
-            family.best, family.effect = attempt, None
+            family.best = next((e for e in reversed(self.experiments) if e.sources == restored), None)
+            family.effect = None
 
     def _on_experiment(self, event: Event) -> None:
         experiment = Experiment(**_known(event, _EXPERIMENT_KEYS))
         experiment.number = len(self.experiments) + 1
         self.experiments.append(experiment)
         self.verdicts[experiment.verdict] += 1
-        self.judged[experiment.hash, experiment.device, experiment.toolchain, experiment.case_set] = experiment
         if experiment.verdict != PROBED:
+            key = (experiment.hash, experiment.device, experiment.toolchain, experiment.case_set)
+            self.judged[key] = experiment
             self.tried.add(experiment.sources)
         if event.get("in_run"):
             self.spent.experiments += 1
@@ -106,18 +114,24 @@ class State:
         """A try that was no experiment: an unchanged file, or one that has a verdict."""
         self.tried.add(event.get("sources", ""))
         self._tick(event)
-        if family := self.families.get(event["family"]):
+        if event.get("in_run") and (family := self.families.get(event["family"])):
             self._visit(family, event.get("task", ""))
 
     def _on_target(self, event: Event) -> None:
         """A device or case set is taken up, and the champion was measured there."""
-        self.device, self.device_kind, self.case_set = event["device"], event["device_kind"], event["case_set"]
+        self.device, self.device_kind, self.case_set = (
+            event["device"],
+            event["device_kind"],
+            event["case_set"],
+        )
         self._level, self._levels, self._goal_ratio = 1.0, {}, 1.0
         self.tried, self.baseline = {self.champion_sources}, {}
         for family in self.families.values():
             family.effect = None
         if self.champion and event.get("times"):
-            self.champion = replace(self.champion, times=event["times"], score=event["score"], device=self.device)
+            self.champion = replace(
+                self.champion, times=event["times"], score=event["score"], device=self.device
+            )
 
     def _on_measure(self, event: Event) -> None:
         """A family's best attempt was measured again. If it failed, the family starts from the champion."""
@@ -128,6 +142,9 @@ class State:
             self.tried.add(family.best.sources)
         elif family:
             family.best = None
+
+    def _on_sync(self, event: Event) -> None:
+        self.synced = event["sources"]
 
     def _on_baseline(self, event: Event) -> None:
         self.baseline = event["times"]
@@ -161,8 +178,10 @@ class State:
             family.combined = (family.best.sources, self.champion_sources)
 
     def _count_try(self, family: Family, experiment: Experiment) -> None:
-        self._visit(family, experiment.task)
         family.tries += 1
+        if experiment.verdict == PROBED:
+            return
+        self._visit(family, experiment.task)
         ratio = experiment.ratio or 1.0
         if experiment.verdict == PROMOTED:
             family.promotions += 1

@@ -1,0 +1,1 @@
+"""An autoresearch loop for GPU kernels. docs/architecture.md is its map."""

@@ -1,0 +1,48 @@
+"""What the loop asks of an agent, and what it tells one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from harness.families import Start
+from harness.records import Family, Idea
+from harness.results import Device
+from harness.sources import Sources
+from harness.state import State
+
+
+@dataclass(frozen=True)
+class Situation:
+    """`state` holds the goal, every experiment, the profiles and the retired families. It is only read."""
+
+    state: State
+    device: Device
+    champion: Sources
+
+
+@dataclass(frozen=True)
+class Brief:
+    """One try. When the task is to combine, the files in `start.conflicts` hold the champion's text."""
+
+    situation: Situation
+    family: Family
+    start: Start
+    best: Sources | None  # the family's best attempt, on its own base
+
+
+class OutOfIdeas(Exception):
+    """The agent has nothing more to try in this family. The message is its reason for retiring."""
+
+
+class Agent(Protocol):
+    name: str
+
+    def propose(self, situation: Situation, roles: Sequence[str]) -> list[Idea]:
+        """At most one new family for each of these free places in the beam."""
+
+    def accepts(self, family: Family) -> bool:
+        """Whether this agent can work on the family. Those that it cannot are left as they are."""
+
+    def work(self, brief: Brief, scratch: Path) -> str:
+        """Edit the copy of `brief.start.sources` in `scratch`, and return a note on the change."""

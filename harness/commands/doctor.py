@@ -1,0 +1,88 @@
+"""`autoresearch doctor`."""
+
+import platform
+import shutil
+from collections.abc import Iterator
+from contextlib import closing
+from importlib import metadata
+from pathlib import Path
+
+import typer
+
+from harness import rules
+from harness.agents import make_agent
+from harness.commands.shared import RunnerOption
+from harness.config import load_config
+from harness.errors import HarnessError
+from harness.knobs import find_knobs
+from harness.problems import load_problem
+from harness.runners import make_runner
+from harness.variants import read_idea
+from harness.views.text import say, table
+from harness.workspace import Workspace, cache_directory, is_workspace
+
+OK, ABSENT, BROKEN = "ok", "absent", "BROKEN"
+Row = tuple[str, str, str]
+
+_PACKAGES = {
+    "torch": (BROKEN, "nothing can be evaluated: pip install torch"),
+    "triton": (ABSENT, "Triton kernels need it; CUDA builds of torch bring it"),
+    "kernelguard": (ABSENT, "the server's filter is not applied here: pip install kernelguard"),
+}
+
+
+def command(ctx: typer.Context, runner: RunnerOption = None) -> None:
+    """Say what is present and what is missing. Exits with 2 if something needed is broken."""
+    rows: list[Row] = []
+    checks = {"tools": _tools(), "runner": _runner(ctx.obj, runner), "workspace": _workspace(ctx.obj)}
+    for name, check in checks.items():
+        try:
+            rows.extend(check)
+        except HarnessError as error:
+            rows.append((BROKEN, name, str(error)))
+    say(table(rows, "<<<"))
+    raise typer.Exit(2 if any(row[0] == BROKEN for row in rows) else 0)
+
+
+def _tools() -> Iterator[Row]:
+    yield OK, "python", platform.python_version()
+    for name, (severity, remedy) in _PACKAGES.items():
+        try:
+            yield OK, name, metadata.version(name)
+        except metadata.PackageNotFoundError:
+            yield severity, name, remedy
+    nvcc = shutil.which("nvcc")
+    yield (OK, "nvcc", nvcc) if nvcc else (ABSENT, "nvcc", "only kernels that use load_inline need it")
+    yield OK, "cache", str(cache_directory())
+
+
+def _runner(root: Path, name: str | None) -> Iterator[Row]:
+    with closing(make_runner(name or load_config(root).runner, cache=cache_directory())) as runner:
+        device = runner.device()
+    yield OK, "runner", f"{device.name} ({device.toolchain})"
+    if device.kind == "cpu":
+        yield ABSENT, "GPU", "none is in use, so the loop tunes the CPU route on small cases"
+
+
+def _workspace(root: Path) -> Iterator[Row]:
+    if not is_workspace(root):
+        yield ABSENT, "workspace", "make one with `autoresearch init DIR`"
+        return
+    workspace = Workspace(root)
+    state, config = workspace.state, workspace.config
+    yield (
+        OK,
+        "workspace",
+        f"{workspace.root}: {len(state.experiments):,} experiments on {state.device or 'no device yet'}",
+    )
+    yield OK, "disk", f"{shutil.disk_usage(root).free / 2**30:,.1f} GiB free"
+    yield OK, "problem", load_problem(config.problem).name
+    yield OK, "agent", make_agent(config.agent).name
+    for path in sorted(root.glob("variants/*/family.yaml")):
+        read_idea(path)
+    workspace.champion_sources()
+    sources = workspace.working_sources()
+    if refusal := rules.refusal(workspace.pack(sources)):
+        yield BROKEN, "kernel", f"the server would refuse it: {refusal}"
+    else:
+        yield OK, "kernel", f"packs, keeps the server's rules, and declares {len(find_knobs(sources))} knobs"

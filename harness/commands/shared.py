@@ -1,0 +1,38 @@
+"""What the commands that run experiments have in common."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Annotated
+
+import typer
+
+from harness.activity import Activity
+from harness.lab import Lab
+from harness.protocols import Runner
+from harness.runners import RUNNERS, make_runner
+from harness.views.progress import Terminal
+from harness.workspace import Workspace, cache_directory
+
+RunnerOption = Annotated[
+    str | None, typer.Option("--runner", help=f"Where to evaluate: {', '.join(RUNNERS)}.")
+]
+CasesOption = Annotated[
+    list[str] | None,
+    typer.Option("--cases", help="Benchmarks by index (0,3) or arguments (n=512). Repeatable."),
+]
+
+
+def open_runner(workspace: Workspace, name: str | None) -> closing[Runner]:
+    return closing(make_runner(name or workspace.config.runner, cache=cache_directory()))
+
+
+@contextmanager
+def open_lab(workspace: Workspace, command: str, runner: str | None, per_case: bool = False) -> Iterator[Lab]:
+    """Take the workspace's lock, and keep one runner warm until the end."""
+    activity = Activity(workspace.private)
+    with (
+        activity.claim(command),
+        open_runner(workspace, runner) as opened,
+        Terminal(activity, per_case) as terminal,
+    ):
+        yield Lab(workspace, opened, terminal)

@@ -1,0 +1,32 @@
+"""`autoresearch stop`."""
+
+import os
+import signal
+import socket
+from typing import Annotated
+
+import typer
+
+from harness.activity import Activity
+from harness.errors import UsageError
+from harness.views.text import say
+from harness.workspace import PRIVATE, Workspace
+
+
+def command(
+    ctx: typer.Context,
+    now: Annotated[bool, typer.Option("--now", help="Also drop the experiment in flight.")] = False,
+) -> None:
+    """End the run after the experiment in flight. `run` resumes it."""
+    activity = Activity(ctx.obj / PRIVATE)
+    if (doing := activity.current()) is None:
+        say(f"Nothing is running in {Workspace(ctx.obj).root}.")
+        return
+    activity.request_stop()
+    if not now:
+        say("The run ends after the experiment in flight. `autoresearch stop --now` drops that too.")
+    elif doing.get("host") == socket.gethostname():
+        os.kill(doing["pid"], signal.SIGTERM)
+        say("The run is ending.")
+    else:
+        raise UsageError("The run is on another machine, and ends after its experiment. Use --now there.")

@@ -1,0 +1,241 @@
+"""Where a candidate becomes an experiment. `run` and `try` share it, and it alone measures and judges."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+from harness import rules, verdict
+from harness.errors import HarnessError, RunnerError, UsageError
+from harness.evaluation import compare, plan
+from harness.problems import load_problem
+from harness.protocols import Runner
+from harness.publish import Publisher
+from harness.records import FAILED, PROBED, Experiment, Family
+from harness.results import Case, Outcome, Request, Step
+from harness.sources import SourceError, Sources, digest
+from harness.workspace import Workspace
+
+RETRY_PAUSES = (1.0, 5.0)  # seconds, after a failure of the runner itself
+
+
+class KernelFailed(HarnessError):
+    exit_code = 1
+
+
+class Observer(Protocol):
+    def begin(self, family: str, what: str) -> None: ...
+
+    def step(self, step: Step) -> None: ...
+
+    def finish(self, experiment: Experiment) -> None: ...
+
+    def tell(self, message: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """Sources to judge. `base` and `parent` are snapshots, as in `families.Start`."""
+
+    family: str
+    note: str
+    sources: Sources
+    base: str = ""
+    parent: str = ""
+    agent: str = ""
+    task: str = ""
+    cases: tuple[Case, ...] = ()  # time only these: a probe, which cannot be promoted
+    promote: bool = False  # if it passes, faster or not
+    again: bool = False  # though the same file has a verdict
+
+
+class Lab:
+    def __init__(self, workspace: Workspace, runner: Runner, observer: Observer) -> None:
+        self.workspace, self.state = workspace, workspace.state
+        self.runner, self.observer = runner, observer
+        self.problem = load_problem(workspace.config.problem)
+        self.extra_gate = plan.read_extra_gate(self.problem, workspace.root)
+        self.publisher = Publisher(workspace)
+        if errors := self.publisher.publish():
+            raise errors[0]
+        observer.begin("", "starting the runner")
+        self.device = runner.device()
+        self.benchmarks = self.problem.benchmarks(self.device.kind)
+        self.case_set = verdict.case_set(self.benchmarks)
+        self.in_run = False  # whether experiments count against a run's budget
+        self._complaints: set[str] = set()
+
+    def publish(self) -> None:
+        complaints = {str(error) for error in self.publisher.publish()}
+        for complaint in sorted(complaints - self._complaints):
+            self.observer.tell(f"Passed over until it is mended: {complaint}")
+        self._complaints = complaints
+
+    def take_up_device(self) -> None:
+        """Make this device the workspace's target, and measure there whatever has not been."""
+        state, device = self.state, self.device
+        if state.champion and state.device_kind != "cpu" and device.kind == "cpu":
+            raise UsageError(
+                f"This workspace's champion was measured on {state.device}, and a CPU time never moves it. "
+                "Use a GPU, or make a workspace for this machine with `autoresearch init DIR`."
+            )
+        if (state.device, state.case_set) != (device.name, self.case_set):
+            target = {"device": device.name, "device_kind": device.kind, "case_set": self.case_set}
+            self._retarget(target)
+        for family in state.live:
+            if family.best and family.effect is None:
+                self._measure_again(family, family.best)
+
+    def seed(self) -> Experiment | None:
+        """Try the working sources as the first champion."""
+        sources = self.workspace.working_sources()
+        return self.judge(Attempt("", "The starting kernel", sources, again=True))
+
+    def judge(self, attempt: Attempt) -> Experiment | None:
+        """Test, time and record. None if that would be no new experiment."""
+        started, workspace = time.monotonic(), self.workspace
+        self.observer.begin(attempt.family, attempt.note)
+        snapshot = workspace.snapshots.save(attempt.sources, attempt.parent or None)
+        try:
+            source, refusal = workspace.pack(attempt.sources), None
+        except SourceError as error:
+            source, refusal = "", str(error)
+        common = {"family": attempt.family, "sources": snapshot, "task": attempt.task, "in_run": self.in_run}
+        if source and (why := self._not_new(attempt, digest(source))):
+            workspace.record("pass", reason=why, **common)
+            self.observer.tell(f"{attempt.family}: no experiment, because {why}.")
+            return None
+        if refusal := refusal or self._retrying(lambda: rules.refusal(source)):
+            result: dict[str, Any] = {
+                "verdict": FAILED,
+                "reason": verdict.clip(refusal),
+                "outcome": "refused",
+            }
+        else:
+            result = self._evaluate(attempt, source)
+        workspace.record(
+            "experiment",
+            **common,
+            **result,
+            note=verdict.clip(attempt.note),
+            agent=attempt.agent,
+            hash=digest(source) if source else "",
+            parent=attempt.parent,
+            base=attempt.base,
+            device=self.device.name,
+            device_kind=self.device.kind,
+            toolchain=self.device.toolchain,
+            case_set=verdict.case_set(attempt.cases or self.benchmarks),
+            seconds=round(time.monotonic() - started, 2),
+        )
+        experiment = self.state.experiments[-1]
+        self.publish()
+        self.observer.finish(experiment)
+        return experiment
+
+    def _not_new(self, attempt: Attempt, file_hash: str) -> str | None:
+        champion = self.state.champion
+        if attempt.again or attempt.cases:
+            return None
+        if champion and champion.hash == file_hash:
+            return f"the packed file is the champion's (experiment {champion.number}), unchanged"
+        earlier = self.state.judged.get((file_hash, self.device.name, self.device.toolchain, self.case_set))
+        if earlier and not attempt.promote:
+            return f"the same file was {earlier.verdict} as experiment {earlier.number}"
+        return None
+
+    def _evaluate(self, attempt: Attempt, source: str) -> dict[str, Any]:
+        request = self._request(source, self._champion() if self.state.champion else None)
+        if attempt.cases:
+            request = replace(request, tests=(), gate=(), benchmarks=attempt.cases, baseline=False)
+        try:
+            judgement = self._measure(request, confirm=not attempt.cases)
+        except KernelFailed:
+            if not (attempt.promote or attempt.cases):
+                raise
+            judgement = self._measure(replace(request, rival=None))
+        if attempt.cases and judgement.evaluation.passed:
+            word, reason = PROBED, f"on {len(attempt.cases)} cases only: {judgement.reason}"
+        else:
+            family = self.state.families.get(attempt.family)
+            word, reason = verdict.decide(self.state, family, judgement, attempt.promote)
+        if word == FAILED and (output := judgement.evaluation.output.strip()) and output not in reason:
+            reason = f"{reason}\nIt printed:\n{output[-1000:]}"
+        self._note_baseline(judgement)
+        return {"verdict": word, "reason": reason, **verdict.measurements(judgement, self.problem.ranking_by)}
+
+    def _retarget(self, target: dict[str, str]) -> None:
+        if self.state.champion is None:
+            self.workspace.record("target", **target)
+            return
+        self.observer.begin("", f"measuring the champion on {self.device.name}")
+        judgement = self._measure(replace(self._request(self._champion(), None), baseline=True))
+        if not judgement.evaluation.passed:
+            self.observer.tell(f"The champion fails on {self.device.name}: {judgement.reason}")
+            raise KernelFailed(
+                "Mend the working sources, and promote them with `autoresearch try FAMILY --promote --note TEXT`."
+            )
+        measured = verdict.measurements(judgement, self.problem.ranking_by)
+        self.workspace.record("target", **target, times=measured["times"], score=measured["score"])
+        self._note_baseline(judgement)
+
+    def abandon_champion_times(self) -> None:
+        """Take up this device though the champion fails on it, so that a fix can be promoted."""
+        device = self.device
+        self.workspace.record("target", device=device.name, device_kind=device.kind, case_set=self.case_set)
+
+    def _measure_again(self, family: Family, best: Experiment) -> None:
+        self.observer.begin(family.name, f"measuring experiment {best.number} against the champion")
+        try:
+            source = self.workspace.pack(self.workspace.snapshots.load(best.sources))
+        except SourceError:
+            return
+        request = replace(self._request(source, self._champion()), tests=(), gate=(), baseline=False)
+        judgement = self._measure(request, confirm=False)
+        measured = verdict.measurements(judgement, self.problem.ranking_by)
+        self.workspace.record(
+            "measure", family=family.name, reason=verdict.clip(judgement.reason), **measured
+        )
+
+    def _note_baseline(self, judgement: compare.Judgement) -> None:
+        if judgement.evaluation.passed and (times := judgement.evaluation.baseline_times):
+            self.workspace.record("baseline", name=self.problem.baseline_name, times=verdict.rounded(times))
+
+    def _champion(self) -> str:
+        return self.workspace.pack(self.workspace.champion_sources())
+
+    def _request(self, source: str, rival: str | None) -> Request:
+        request = plan.full_request(self.problem, self.device, source, rival, self.extra_gate)
+        return replace(request, baseline=not self.state.baseline)
+
+    def _measure(self, request: Request, confirm: bool = True) -> compare.Judgement:
+        ranking_by, step = self.problem.ranking_by, self.observer.step
+        focus: Sequence[str] = self.state.goal_cases if self.state.goal and self.state.goal.shape else ()
+        focus = [case.name for case in request.benchmarks if case.name in focus]
+
+        def once() -> compare.Judgement:
+            if confirm:
+                return compare.judge(self.runner, request, ranking_by, focus, step)
+            evaluation = self.runner.evaluate(request, step)
+            if not (evaluation.passed and evaluation.rival_times):
+                return compare.Judgement(evaluation, None, False, evaluation.message or "passed")
+            comparison = compare.compare(evaluation.timings, ranking_by)
+            return compare.Judgement(evaluation, comparison, False, compare.describe(comparison))
+
+        for _ in range(2):
+            judgement: compare.Judgement = self._retrying(once)
+            if judgement.evaluation.outcome is not Outcome.RIVAL_FAILED:
+                return judgement
+        raise KernelFailed(
+            f"The champion itself failed twice, so there is no verdict: {judgement.reason}\n"
+            "Promote a fix with `autoresearch try FAMILY --promote --note TEXT`."
+        )
+
+    def _retrying(self, call: Callable[[], Any]) -> Any:
+        for pause in RETRY_PAUSES:
+            try:
+                return call()
+            except RunnerError as error:
+                self.observer.tell(f"The runner failed, which is no verdict. Trying again: {error}")
+                time.sleep(pause)
+        return call()

@@ -1,0 +1,53 @@
+"""Profiles a file, and keeps the digest in profiles/."""
+
+from collections.abc import Sequence
+
+from harness.errors import RunnerError
+from harness.files import write_atomically
+from harness.lab import KernelFailed, Lab
+from harness.problems import load_problem
+from harness.protocols import Progress, Runner
+from harness.records import Experiment
+from harness.results import Case, Evaluation, Request
+from harness.sources import digest
+from harness.verdict import case_set
+from harness.views import profile as view
+from harness.workspace import Workspace
+
+
+def profile(
+    workspace: Workspace, runner: Runner, source: str, cases: Sequence[Case], progress: Progress
+) -> tuple[Evaluation, str | None]:
+    """The profiles, and the digest's path. A CPU's profile is not kept in a GPU's workspace."""
+    problem, state = load_problem(workspace.config.problem), workspace.state
+    evaluation = runner.evaluate(Request(problem.spec, source, profile=tuple(cases)), progress)
+    if not evaluation.passed:
+        raise KernelFailed(f"The file failed while it was profiled: {evaluation.message}")
+    device, file_hash = evaluation.device, digest(source)
+    if device.kind == "cpu" and state.device_kind not in ("", "cpu"):
+        return evaluation, None
+    known = (state.champion, *reversed(state.experiments))
+    experiment = next((e for e in known if e and e.hash == file_hash), None)
+    stem = f"{experiment.number:04d}" if experiment else f"file-{file_hash[:8]}"
+    if tuple(cases) != problem.benchmarks(device.kind):
+        stem += f"-{case_set(cases)[:6]}"
+    path = f"profiles/{stem}.md"
+    title = f"experiment {experiment.number}" if experiment else f"the file {file_hash[:8]}"
+    write_atomically(workspace.root / path, view.markdown_digest(title, evaluation))
+    findings = {p.case.name: view.bottleneck(p) for p in evaluation.profiles}
+    workspace.record("profile", hash=file_hash, device=device.name, path=path, findings=findings)
+    return evaluation, path
+
+
+def profile_experiment(lab: Lab, experiment: Experiment, cases: Sequence[Case] = ()) -> Evaluation | None:
+    """A profile is advice: if it fails, that is said, and the work goes on."""
+    workspace = lab.workspace
+    lab.observer.begin(experiment.family, f"profiling experiment {experiment.number}")
+    source = workspace.pack(workspace.snapshots.load(experiment.sources))
+    try:
+        evaluation, path = profile(workspace, lab.runner, source, cases or lab.benchmarks, lab.observer.step)
+    except (KernelFailed, RunnerError) as error:
+        lab.observer.tell(f"No profile of experiment {experiment.number}. {error}")
+        return None
+    lab.observer.tell(f"Profiled experiment {experiment.number}: {path}")
+    return evaluation

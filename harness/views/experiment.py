@@ -1,0 +1,64 @@
+"""One experiment, for the terminal."""
+
+from datetime import UTC, datetime
+
+from harness.records import FAILED, Experiment
+from harness.units import format_change, format_us
+from harness.views.text import code_block, one_line, table
+
+TIMES_ALIGN = "<>>><"
+
+
+def when(experiment: Experiment) -> str:
+    return datetime.fromtimestamp(experiment.at, UTC).strftime("%Y-%m-%d %H:%M UTC")
+
+
+def summary(experiment: Experiment) -> str:
+    """A line for the experiment, and its reason below."""
+    e = experiment
+    result = f"{format_us(e.score)} {format_change(e.ratio) if e.ratio else ''}" if e.score else e.outcome
+    head = f"#{e.number:<3} {e.verdict:<8} {result:<18} {e.family or 'start'}: {one_line(e.note, 100)}"
+    reason = code_block(e.reason).rstrip() if e.verdict == FAILED else f"    {one_line(e.reason)}"
+    return f"{head}\n{reason}"
+
+
+def time_rows(experiment: Experiment) -> list[list[str]]:
+    e, rows = experiment, [["case", "time", "champion", "change", ""]]
+    for case, us in e.times.items():
+        rival = e.champion_times.get(case)
+        mark = "faster" if case in e.wins else "slower" if case in e.losses else ""
+        rows.append(
+            [case, format_us(us), format_us(rival), format_change(us / rival if rival else None), mark]
+        )
+    return rows
+
+
+def evidence(experiment: Experiment) -> str:
+    """What was checked, and how long it took."""
+    e = experiment
+    parts = [
+        ("cases passed", [f"{count} {stage}" for stage, count in e.checks.items()]),
+        ("worst share of tolerance", [f"{gate} {share:.3g}" for gate, share in e.shares.items()]),
+        ("seconds", [f"{e.seconds:.1f} in all", *(f"{name} {s:.1f}" for name, s in e.phases.items())]),
+    ]
+    return "; ".join(f"{label}: {', '.join(items)}" for label, items in parts if items)
+
+
+def measurements(experiment: Experiment) -> str:
+    times = [table(time_rows(experiment), TIMES_ALIGN)] if experiment.times else []
+    return "\n".join([*times, f"  {evidence(experiment)}"])
+
+
+def details(experiment: Experiment) -> str:
+    e = experiment
+    lines = [
+        f"Experiment {e.number}: {e.verdict}" + (f", {format_us(e.score)}" if e.score else ""),
+        f"family   {e.family or '-'}"
+        + (f" ({e.task})" if e.task else "")
+        + (f", by {e.agent}" if e.agent else ""),
+        f"measured {when(e)} on {e.device} ({e.toolchain})",
+        f"file     {e.hash or 'could not be packed'}",
+        f"note     {e.note}",
+        f"reason   {e.reason}",
+    ]
+    return "\n".join([*lines, "", measurements(e)])

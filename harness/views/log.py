@@ -1,0 +1,29 @@
+"""log.md: every experiment, newest last."""
+
+from harness.records import FAILED, Experiment
+from harness.units import format_change, format_us
+from harness.views.experiment import TIMES_ALIGN, evidence, time_rows, when
+from harness.views.text import code_block, markdown, markdown_table
+
+HEADER = """# Experiment log
+
+Written from `journal.jsonl`, newest last; edits here are not kept. `autoresearch show N` prints a diff.
+The champion's column was timed interleaved with the candidate. Only changes beyond noise are marked.
+"""
+
+
+def entry(experiment: Experiment) -> str:
+    e = experiment
+    score = f", {format_us(e.score)}" if e.score else ""
+    change = f" ({format_change(e.ratio)})" if e.ratio else ""
+    origin = ", ".join(filter(None, [when(e), e.device, e.agent, e.task, e.hash and f"file {e.hash[:12]}"]))
+    parts = [
+        f"## {e.number}. {markdown(e.family or 'start')}: {e.verdict}{score}{change}\n",
+        f"Idea: {markdown(e.note)}\n",
+        f"Verdict: {markdown(e.outcome)}\n\n{code_block(e.reason)}"
+        if e.verdict == FAILED
+        else f"Verdict: {markdown(e.reason)}\n",
+        markdown_table(time_rows(e), TIMES_ALIGN) if e.times else "",
+        f"Run {markdown(origin)}; {markdown(evidence(e))}.\n",
+    ]
+    return "".join(f"\n{part}" for part in parts if part)
