@@ -13,6 +13,8 @@ SIGNIFICANCE = 2.5  # standard errors
 MIN_GAIN = 0.0005  # of the score
 # Part of the offset between two processes is common to all cases, so pooling cannot remove it.
 COMMON_OFFSET = 0.7
+# The standard deviation of the log ratio between two processes that run one file, by what bounds the case.
+DEVICE_OFFSET, HOST_OFFSET = 0.0025, 0.03
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,12 @@ def score(times: Mapping[str, float], ranking_by: str = "geom", focus: Collectio
     if ranking_by == "geom":
         return statistics.geometric_mean(values)
     return statistics.fmean(values) if ranking_by == "mean" else values[-1]
+
+
+def process_offset(host_share: float) -> float:
+    """The host's speed starts to show once issuing the calls takes over half of their time."""
+    host_bound = min(1.0, max(0.0, (host_share - 0.5) / 0.4))
+    return DEVICE_OFFSET + host_bound * (HOST_OFFSET - DEVICE_OFFSET)
 
 
 def change(timing: Timing) -> Change:
@@ -141,7 +149,9 @@ def judge(
     if not before.faster:
         return Judgement(first, before, False, describe(before))
 
-    again = dataclasses.replace(request, tests=(), gate=(), profile=(), baseline=False, fresh_rival=True, seed=None)
+    again = dataclasses.replace(
+        request, tests=(), gate=(), profile=(), baseline=False, fresh_rival=True, seed=None
+    )
     both = _merge(first, runner.evaluate(again, progress))
     if not both.passed:
         return Judgement(both, None, False, both.message)

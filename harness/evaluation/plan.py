@@ -33,7 +33,9 @@ def parse_arguments(text: str) -> dict[str, Argument]:
     for part in filter(str.strip, re.split(r"[;,]", text)):
         pair = re.fullmatch(r"\s*([A-Za-z_]\w*)\s*[=:]\s*([\w.+-]+)\s*", part)
         if pair is None:
-            raise UsageError(f"Cannot read {part.strip()!r} in {text.strip()!r}. Write key=value, as in n=512.")
+            raise UsageError(
+                f"Cannot read {part.strip()!r} in {text.strip()!r}. Write key=value, as in n=512."
+            )
         key = pair[1].lower()
         if key in args:
             raise UsageError(f"{key} is given twice in {text.strip()!r}.")
@@ -71,7 +73,9 @@ def select_cases(problem: Problem, cases: Sequence[Case], selectors: Sequence[st
         elif re.search("[=:]", selector):
             chosen.append(problem.case(parse_arguments(selector)))
         else:
-            raise UsageError(f"No case is called {selector!r}. The cases: {'; '.join(case.name for case in cases)}.")
+            raise UsageError(
+                f"No case is called {selector!r}. The cases: {'; '.join(case.name for case in cases)}."
+            )
     return tuple({spell(case): case for case in chosen}.values()) if selectors else tuple(cases)
 
 

@@ -1,0 +1,94 @@
+"""One device with its checker: what lasts from one evaluation to the next."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from harness.errors import RunnerError, UsageError
+from harness.evaluation.failure import Failure
+from harness.evaluation.processes.child import Child
+from harness.evaluation.processes.nursery import Nursery, anonymous_file
+from harness.results import Device, Outcome, from_json
+
+START_S = 300.0
+_CHECKER_S = 900.0
+_LOW_DISK_BYTES = 32 << 20
+
+
+class CheckerOutOfMemory(RunnerError):
+    """The fault may lie with a candidate that holds the memory."""
+
+
+class Bench:
+    """Not thread-safe. After a `RunnerError`, close it and make another."""
+
+    def __init__(self, kind: str, cache: Path, wrapper: Sequence[str] = ()) -> None:
+        self.cache = cache
+        self.notes: list[str] = []
+        self.shares_on_gpu = False
+        self._wrapper = wrapper
+        self._device: Device | None = None
+        self._workers = Nursery(cache, wrapper)
+        self._nurseries = [self._workers, Nursery(cache)] if wrapper else [self._workers]
+        self._files = [anonymous_file(), anonymous_file()]
+        self._checker = self._nurseries[-1].spawn("checker", self._files)
+        self._checker.send("open", kind=kind)
+
+    @property
+    def device(self) -> Device:
+        """Waits for the checker to start."""
+        if self._device is None:
+            found = self._answer()
+            if found is None:
+                raise UsageError("PyTorch finds no CUDA device here. Check nvidia-smi, or use --runner cpu.")
+            self._device = from_json(Device, found)
+            try:
+                self.shares_on_gpu = self._device.kind == "cuda"
+                self.ask("share", on_gpu=self.shares_on_gpu)
+            except RunnerError as error:
+                self.share_on_host(str(error))
+        return self._device
+
+    def share_on_host(self, reason: str) -> None:
+        self.shares_on_gpu = False
+        self.ask("share", on_gpu=False)
+        self.notes.append(f"Tensors cross between processes through host memory, which is slow. {reason}")
+
+    def ask(self, method: str, /, **arguments: Any) -> Any:
+        """Call a method of the checker."""
+        self._checker.send(method, **arguments)
+        return self._answer()
+
+    def spawn_worker(self) -> Child:
+        if not self._workers.alive:
+            self._nurseries.remove(self._workers)
+            self._workers.close()
+            self._workers = Nursery(self.cache, self._wrapper)
+            self._nurseries.insert(0, self._workers)
+        return self._workers.spawn("worker", self._files)
+
+    def broken(self, what: str, failure: Failure, child: Child) -> RunnerError:
+        """The error for a process that failed while no candidate's code was in it."""
+        printed = [child.output[-2000:], *(nursery.complaints() for nursery in self._nurseries)]
+        kind = CheckerOutOfMemory if failure.outcome is Outcome.OUT_OF_MEMORY else RunnerError
+        return kind("\n".join([f"{what}: {failure.message}", *filter(None, printed)]).strip())
+
+    def require_disk_space(self) -> None:
+        """A compiler that finds the disk full says nothing about the candidate."""
+        if shutil.disk_usage(self.cache).free < _LOW_DISK_BYTES:
+            raise RunnerError(f"The disk that holds {self.cache} is full. Free some space.")
+
+    def close(self) -> None:
+        self._checker.close()
+        for nursery in self._nurseries:
+            nursery.close()
+        for descriptor in self._files:
+            os.close(descriptor)
+
+    def _answer(self) -> Any:
+        try:
+            return self._checker.receive(_CHECKER_S)
+        except Failure as failure:
+            raise self.broken("The checker failed", failure, self._checker) from None

@@ -1,0 +1,131 @@
+"""One file in its worker process, as the harness drives it."""
+
+import math
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from harness.evaluation.bench import START_S, Bench
+from harness.evaluation.failure import Failure
+from harness.evaluation.processes.environment import machine_memory
+from harness.evaluation.trace import Span
+from harness.protocols import Problem
+from harness.results import Argument, Limits, Outcome
+
+_MAX_OUTPUT_BYTES = 1 << 35
+
+
+class Lap(NamedTuple):
+    """One pass over the staged inputs. `wall_us` is by the harness's clock, the rest by the worker's."""
+
+    us: float
+    host_us: float
+    wall_us: float
+    layout: Any  # of the outputs, which lie in the outbox until the next ones are collected
+
+
+class Entrant:
+    """Starting takes several steps, so that several can start side by side."""
+
+    def __init__(self, bench: Bench, problem: Problem, source: str) -> None:
+        self.source, self.problem_spec = source, problem.spec
+        self.idle_us = 0.0  # what a pass over no inputs takes by the harness's clock
+        self.loaded = False
+        self._bench = bench
+        self.child = bench.spawn_worker()
+        files = {**problem.support_files, "submission.py": source}
+        self.child.send("open", kind=bench.device.kind, files=files, writes_input=problem.writes_input)
+
+    def restrict(self, limits: Limits, deadline: float) -> None:
+        self._limits, self._deadline = limits, deadline
+        self.child.limit(limits.output_bytes, limits.host_memory_bytes or machine_memory() // 2)
+
+    def start_loading(self) -> None:
+        """Until the import starts, nothing can be the file's fault."""
+        try:
+            self.child.receive(START_S)
+            try:
+                self._attach()
+            except Failure as failure:
+                if not self.child.alive or not self._bench.shares_on_gpu:
+                    raise
+                self._bench.share_on_host(failure.message)
+                self._attach()
+            self.idle_us = sorted(self._idle_lap() for _ in range(5))[2]
+        except Failure as failure:
+            raise self._bench.broken("A worker did not start", failure, self.child) from None
+        self.child.send("load")
+
+    def finish_loading(self) -> None:
+        self._receive(self._limits.load_s)
+        self.loaded = True
+
+    def stage(self, shipment: dict[str, Any]) -> None:
+        self._call("stage", **shipment)
+
+    def run(self, collect: bool) -> Lap:
+        began = time.perf_counter()
+        self.child.send("run", collect=collect)
+        times = self._receive(self._limits.call_s)
+        wall_us = (time.perf_counter() - began) * 1e6
+        answer = self._receive(self._limits.call_s)
+        try:
+            if "needs" in answer:
+                if not 0 < answer["needs"] <= _MAX_OUTPUT_BYTES:
+                    raise Failure(Outcome.OUT_OF_MEMORY, f"its outputs take {answer['needs']:,} bytes")
+                answer = self._call("collect", outbox=self._bench.ask("make_room", size=int(answer["needs"])))
+            lap = Lap(float(times["us"]), float(times["host_us"]), wall_us, answer.get("layout"))
+        except (TypeError, KeyError, ValueError, AttributeError):
+            raise Failure(Outcome.BROKE_RULES, "it garbled its answer to the harness") from None
+        if not (0 < lap.us < math.inf and 0 <= lap.host_us < math.inf):
+            raise Failure(Outcome.BROKE_RULES, f"its process reported a time of {lap.us} µs")
+        return lap
+
+    def verify(self, lap: Lap, calls: Sequence[dict[str, Argument]]) -> dict[str, float]:
+        """Have the checker judge a lap's outputs. Returns the shares of tolerance used."""
+        finding = self._bench.ask("check", layout=lap.layout)
+        shares: dict[str, float] = finding.get("shares", {})
+        if finding["outcome"] != Outcome.PASSED:
+            raise Failure(
+                Outcome(finding["outcome"]), finding["message"], shares, calls[finding.get("call", 0)]
+            )
+        return shares
+
+    def trace(self) -> list[Span]:
+        spans = self._call("trace")
+        try:
+            return [Span(str(name), float(start), float(end)) for name, start, end in spans]
+        except (TypeError, ValueError):
+            raise Failure(Outcome.BROKE_RULES, "it garbled its answer to the harness") from None
+
+    def rest(self) -> None:
+        """Give back the device's memory until the next evaluation."""
+        try:
+            self.child.call("rest", self._limits.call_s)
+        except Failure:
+            self.child.close()
+
+    def _idle_lap(self) -> float:
+        began = time.perf_counter()
+        self.child.call("run", START_S, collect=False)
+        wall_us = (time.perf_counter() - began) * 1e6
+        self.child.receive(START_S)
+        return wall_us
+
+    def _attach(self) -> None:
+        self.child.call("attach", START_S, **self._bench.ask("arenas"))
+
+    def _call(self, method: str, /, **arguments: Any) -> Any:
+        self.child.send(method, **arguments)
+        return self._receive(self._limits.call_s)
+
+    def _receive(self, seconds: float) -> Any:
+        left = self._deadline - time.monotonic()
+        try:
+            return self.child.receive(min(seconds, left))
+        except Failure as failure:
+            if failure.outcome is Outcome.TIMEOUT and left < seconds:
+                raise Failure(
+                    Outcome.TIMEOUT, f"the evaluation took over {self._limits.total_s:g} s in all"
+                ) from None
+            raise

@@ -1,0 +1,118 @@
+"""The trusted process: it makes inputs and judges outputs, and never imports a candidate."""
+
+import platform
+import re
+import statistics
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harness.evaluation.inside.arena import Arena, Handle
+from harness.evaluation.inside.clock import open_device
+from harness.evaluation.inside.tensors import Parcel, rebuild
+from harness.problems import load_problem
+from harness.results import Argument, Device, Outcome, ProblemSpec, from_json, to_json
+
+_SLOW_BASELINE_US = 200_000  # one call this long is measurement enough
+_BASELINE_US = 20_000
+
+
+class Checker:
+    def __init__(self, inbox: int, outbox: int) -> None:
+        self._inbox, self._outbox = Arena(inbox), Arena(outbox)
+        self._inputs: list[Any] = []
+        self._parcel = Parcel(None)
+        self._baseline_is_warm = False
+
+    def open(self, kind: str) -> Any:
+        """The device, or None if a GPU was asked for and there is none."""
+        self._kind = "cuda" if kind != "cpu" and torch.cuda.is_available() else "cpu"
+        if kind not in ("auto", self._kind):
+            return None
+        self._clock = open_device(self._kind)
+        return to_json(_describe_device(self._kind))
+
+    def share(self, on_gpu: bool) -> None:
+        """Choose where tensors cross between processes."""
+        self._on_gpu = on_gpu
+        size = min(1 << 30, _describe_device("cuda").memory_bytes // 64) if on_gpu else 1
+        for arena in (self._inbox, self._outbox):
+            arena.reserve(size, on_gpu)
+
+    def arenas(self) -> dict[str, Handle]:
+        return {"inbox": self._inbox.handle, "outbox": self._outbox.handle}
+
+    def use(self, problem: Any) -> None:
+        loaded = load_problem(from_json(ProblemSpec, problem))
+        self._oracle, self._writes_input = loaded.oracle(self._kind), loaded.writes_input
+
+    def generate(self, cases: list[dict[str, Argument]]) -> dict[str, Any]:
+        """Put one input for each call in the inbox. The originals stay here."""
+        self._inputs, self._parcel = [], Parcel(None)  # frees the last ones first
+        self._inputs = [self._oracle.generate(arguments) for arguments in cases]
+        self._parcel = Parcel(self._inputs)
+        self._inbox.reserve(self._parcel.size, self._on_gpu)
+        self.resend()
+        return {"layout": self._parcel.layout, **self.arenas()}
+
+    def resend(self) -> None:
+        self._parcel.write(self._inbox.bytes)
+        self._clock.synchronize()
+
+    def make_room(self, size: int) -> Handle:
+        return self._outbox.reserve(size, self._on_gpu)
+
+    def check(self, layout: Any) -> dict[str, Any]:
+        """Judge the outbox. The worker has also copied its inputs, as they are now, back to the inbox."""
+        if not self._writes_input and not self._parcel.is_in(self._inbox.bytes):
+            return {"outcome": Outcome.BROKE_RULES, "message": "custom_kernel wrote to its input"}
+        try:
+            outputs = rebuild(layout, self._outbox.bytes, copy=False)
+            if len(outputs) != len(self._inputs):
+                raise ValueError("there is not one for each call")
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            return {"outcome": Outcome.BROKE_RULES, "message": f"its outputs cannot be read: {error}"}
+        finding, culprit = self._oracle.check(self._inputs, outputs), 0
+        if not finding.ok and len(outputs) > 1:
+            alone = (self._oracle.check([a], [b]) for a, b in zip(self._inputs, outputs, strict=True))
+            culprit, finding = next(((i, f) for i, f in enumerate(alone) if not f.ok), (0, finding))
+        self._clock.synchronize()
+        outcome = Outcome.PASSED if finding.ok else Outcome.INCORRECT
+        return {"outcome": outcome, "message": finding.message, "shares": finding.shares, "call": culprit}
+
+    def baseline(self) -> float:
+        """Microseconds per call of the reference on the current inputs, from as few calls as will do."""
+        first = self._clock.time(self._oracle.baseline, self._inputs[:1]).us
+        was_warm, self._baseline_is_warm = self._baseline_is_warm, True
+        if was_warm and first > _SLOW_BASELINE_US:
+            return first
+        inputs = self._inputs[: 1 + int(_BASELINE_US / first)]
+        repeats = min(5, 1 + int(_BASELINE_US / first))
+        laps = [self._clock.time(self._oracle.baseline, inputs).us for _ in range(repeats)]
+        return statistics.median(laps) / len(inputs)
+
+    def rehearse(self, cases: list[dict[str, Argument]]) -> None:
+        """Make and check a case with no candidate, to see whether it fits in memory at all."""
+        self.generate(cases)
+        self._oracle.check(self._inputs, [self._oracle.baseline(data) for data in self._inputs])
+
+    def rest(self) -> None:
+        self._inputs, self._parcel = [], Parcel(None)
+        torch.cuda.empty_cache()
+
+
+def _describe_device(kind: str) -> Device:
+    toolchain = f"torch {torch.__version__}"
+    if kind == "cpu":
+        info = Path("/proc/cpuinfo")
+        model = re.search(r"model name\s*: (.+)", info.read_text() if info.exists() else "")
+        return Device("cpu", model[1].strip() if model else f"{platform.machine()} CPU", toolchain)
+    toolchain += "".join(f", triton {found.version}" for found in metadata.distributions(name="triton"))
+    card = torch.cuda.get_device_properties(0)
+    return Device(
+        "cuda", card.name, toolchain, f"{card.major}.{card.minor}", card.total_memory, str(card.uuid)
+    )

@@ -1,0 +1,54 @@
+"""The contest's timing method: clear L2, then time calls back to back between two events."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+_L2_CLEARING_WORDS = 32 << 20  # 256 MiB, as in the contest: the host gets the same head start
+
+
+class Lap(NamedTuple):
+    outputs: list[Any]
+    us: float  # all the calls
+    host_us: float  # until the last one returned
+
+
+class Clock:
+    """Made before a candidate is imported, so that replacing a timer afterwards changes nothing."""
+
+    def __init__(self, kind: str) -> None:
+        self._on_gpu = kind == "cuda"
+        self._now = time.perf_counter_ns
+        if self._on_gpu:
+            self._synchronize = torch.cuda.synchronize
+            self._scratch = torch.empty(_L2_CLEARING_WORDS, dtype=torch.int64, device="cuda")
+            self._start, self._end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            self._record, self._elapsed_ms = torch.cuda.Event.record, torch.cuda.Event.elapsed_time
+
+    def synchronize(self) -> None:
+        if self._on_gpu:
+            self._synchronize()
+
+    def time(self, function: Callable[[Any], Any], inputs: Sequence[Any]) -> Lap:
+        if self._on_gpu:
+            self._synchronize()
+            self._scratch.fill_(42)
+            self._record(self._start)
+        began = self._now()
+        outputs = [function(data) for data in inputs]
+        host_us = (self._now() - began) / 1e3
+        if not self._on_gpu:
+            return Lap(outputs, host_us, host_us)
+        self._record(self._end)
+        self._synchronize()
+        return Lap(outputs, self._elapsed_ms(self._start, self._end) * 1e3, host_us)
+
+
+def open_device(kind: str) -> Clock:
+    if kind == "cpu":
+        torch.set_num_threads(1)  # the idle threads of one process would spin in another's time
+    clock = Clock(kind)
+    clock.time(id, ())
+    return clock

@@ -1,0 +1,75 @@
+"""Answering the harness: a line of JSON in, a line of JSON out."""
+
+import json
+import os
+import re
+import socket
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harness.evaluation.failure import Failure
+from harness.evaluation.inside.checker import Checker
+from harness.evaluation.inside.worker import Worker
+from harness.results import Outcome
+
+_ROLES = {"checker": Checker, "worker": Worker}
+_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|OUT_OF_MEMORY|ALLOC_FAILED")
+_COMPILER = re.compile(
+    r"Compil(e|ation)\w*Error|OutOfResources|PTXAS|Error building extension|(?i:nvrtc|compilation)"
+)
+_DEVICE_FAULT = re.compile(
+    r"illegal (memory|instruction|address)|misaligned address|device-side assert|launch failure"
+)
+_FRAMES = 8
+_MESSAGE_HALF = 3000
+
+
+def serve(role: str, channel: int, inbox: int, outbox: int) -> None:
+    server = _ROLES[role](inbox, outbox)
+    connection = socket.socket(fileno=channel)
+    for line in connection.makefile("rb"):
+        for answer in _answers(server, **json.loads(line)):
+            connection.sendall(json.dumps(answer).encode() + b"\n")
+            os.sched_yield()  # on a shared core, the harness reads its clock before the next step starts
+
+
+def _answers(server: Any, method: str, arguments: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    try:
+        result = getattr(server, method)(**arguments)
+        for value in result if isinstance(result, Iterator) else (result,):
+            yield {"value": value}
+    except Failure as failure:
+        yield {"failure": failure.outcome, "message": failure.message}
+    except SystemExit as stop:
+        yield {"failure": Outcome.EXITED, "message": f"it called exit({stop.code!r}) before it had answered"}
+    except (Exception, KeyboardInterrupt) as error:
+        yield {"failure": _classify(error, method), "message": _explain(error, isinstance(server, Worker))}
+
+
+def _classify(error: BaseException, method: str) -> Outcome:
+    text = f"{type(error).__name__}: {error}"
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(text):
+        return Outcome.OUT_OF_MEMORY
+    if _DEVICE_FAULT.search(text):
+        return Outcome.CRASHED
+    return Outcome.COMPILE_ERROR if method == "load" or _COMPILER.search(text) else Outcome.ERROR
+
+
+def _explain(error: BaseException, hide_harness: bool) -> str:
+    """The exception first, then the innermost frames that are the candidate's business."""
+    hidden = ("<frozen", str(Path(__file__).parents[2])) if hide_harness else ()
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(hidden)]
+    own = [frame for frame in frames if frame.filename.endswith("submission.py")]
+    causes = [error, *filter(None, [error.__cause__])]
+    lines = [line for cause in causes for line in reversed(traceback.format_exception_only(cause))]
+    if isinstance(error, SyntaxError):
+        lines[1:] = reversed(lines[1:])
+    text = "".join(lines + traceback.format_list((own or frames)[-_FRAMES:])).strip()
+    text = re.sub(r'[^\s"]*/(submission\.py)', r"\1", text)
+    if len(text) > 2 * _MESSAGE_HALF:
+        text = f"{text[:_MESSAGE_HALF]}\n[…]\n{text[-_MESSAGE_HALF:]}"
+    return text

@@ -1,0 +1,102 @@
+"""The process that imports one file and calls it. Nothing that it says is taken on trust."""
+
+import importlib
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harness.evaluation.failure import Failure
+from harness.evaluation.inside.arena import Arena, Handle
+from harness.evaluation.inside.clock import open_device
+from harness.evaluation.inside.tensors import Parcel, overlap, rebuild
+from harness.evaluation.trace import Span
+from harness.results import Outcome
+
+
+class Worker:
+    def __init__(self, inbox: int, outbox: int) -> None:
+        self._inbox, self._outbox = Arena(inbox), Arena(outbox)
+        self._kernel: Callable[[Any], Any] = id
+        self._forget()
+
+    def open(self, kind: str, files: dict[str, str], writes_input: bool) -> None:
+        self._kind, self._writes_input = kind, writes_input
+        for name, text in files.items():
+            Path(name).write_text(text, encoding="utf-8")
+        sys.path.insert(0, str(Path.cwd()))
+        self._clock = open_device(kind)
+
+    def attach(self, inbox: Handle, outbox: Handle) -> None:
+        self._inbox.attach(inbox)
+        self._outbox.attach(outbox)
+
+    def load(self) -> None:
+        kernel = getattr(importlib.import_module("submission"), "custom_kernel", None)
+        if not callable(kernel):
+            raise Failure(Outcome.COMPILE_ERROR, "the file defines no function custom_kernel(data)")
+        self._kernel = kernel
+        self._clock.synchronize()
+
+    def stage(self, layout: Any, inbox: Handle, outbox: Handle) -> None:
+        """Copy the inputs in. As in the contest, repeats get the same tensors, but here with new values."""
+        self.attach(inbox, outbox)
+        if layout == self._staged.layout and not self._writes_input:
+            self._staged.read(self._inbox.bytes)
+        else:
+            self._inputs = rebuild(layout, self._inbox.bytes, copy=True)
+            self._staged = Parcel(self._inputs)
+        self._clock.synchronize()
+
+    def run(self, collect: bool) -> Iterator[Any]:
+        """Answer twice: with the time at once, and then, unprompted, with the outputs."""
+        lap = self._clock.time(self._kernel, self._inputs)
+        yield {"us": lap.us, "host_us": lap.host_us}
+        earlier, self._outputs = self._outputs, lap.outputs
+        yield self._inspect(earlier) if collect else {}
+
+    def collect(self, outbox: Handle) -> dict[str, Any]:
+        self._outbox.attach(outbox)
+        parcel = Parcel(self._outputs)
+        if parcel.size > len(self._outbox.bytes):
+            return {"needs": parcel.size}
+        parcel.write(self._outbox.bytes)
+        if not self._writes_input:
+            self._staged.write(self._inbox.bytes)
+        self._clock.synchronize()
+        return {"layout": parcel.layout}
+
+    def trace(self) -> list[Span]:
+        """One call's GPU kernels, or its top-level operators on a CPU."""
+        on_gpu = self._kind == "cuda"
+        activity = torch.profiler.ProfilerActivity.CUDA if on_gpu else torch.profiler.ProfilerActivity.CPU
+        for _ in range(2):  # the first pass pays for the profiler's own start
+            with torch.profiler.profile(activities=[activity]) as profiler:
+                self._kernel(self._inputs[0])
+                self._clock.synchronize()
+        return [
+            Span(event.name, event.time_range.start, event.time_range.end)
+            for event in profiler.events() or ()
+            if (event.device_type == torch.autograd.DeviceType.CUDA if on_gpu else event.cpu_parent is None)
+        ]
+
+    def rest(self) -> None:
+        self._forget()
+        torch.cuda.empty_cache()
+
+    def _forget(self) -> None:
+        self._inputs: list[Any] = []
+        self._outputs: list[Any] = []
+        self._staged = Parcel(None)
+
+    def _inspect(self, earlier: list[Any]) -> dict[str, Any]:
+        answer = self.collect(self._outbox.handle)
+        if not self._writes_input:
+            if Parcel(self._inputs).layout != self._staged.layout:
+                raise Failure(Outcome.BROKE_RULES, "custom_kernel changed its input's shape or strides")
+            if shared := overlap([self._inputs, *self._outputs, *earlier]):
+                other = "an input" if shared[0] == 0 else "the output of another call, which is still in use"
+                raise Failure(Outcome.BROKE_RULES, f"an output shares memory with {other}")
+        return answer

@@ -1,0 +1,148 @@
+"""The harness's handle on one process: calls with a deadline, bounded output, and why it ended."""
+
+import contextlib
+import json
+import os
+import re
+import select
+import signal
+import socket
+import time
+from typing import Any
+
+from harness.evaluation.failure import Failure
+from harness.results import Outcome
+
+_OUTPUT_KEPT = 8000
+_MAX_ANSWER = 64 << 20
+_PATIENCE_S = 30  # freeing a GPU's memory can take seconds
+
+
+class Child:
+    def __init__(self, lifeline: socket.socket, channel: socket.socket, output: int) -> None:
+        self._lifeline, self._channel, self._output = lifeline, channel, output
+        os.set_blocking(output, False)
+        self._poller = select.poll()
+        for source in (lifeline, channel, output):
+            self._poller.register(source, select.POLLIN)
+        self._received = bytearray()
+        self._tail = b""
+        self._output_limit = self._output_left = 1 << 62
+        self.alive = True
+
+    @property
+    def output(self) -> str:
+        """The end of what it printed."""
+        return self._tail.decode(errors="replace")
+
+    def limit(self, output_bytes: int, memory_bytes: int) -> None:
+        self._output_limit = self._output_left = output_bytes
+        with contextlib.suppress(OSError):
+            self._lifeline.sendall(b"%d\n" % memory_bytes)
+
+    def call(self, method: str, seconds: float, /, **arguments: Any) -> Any:
+        self.send(method, **arguments)
+        return self.receive(seconds)
+
+    def send(self, method: str, /, **arguments: Any) -> None:
+        self._channel.settimeout(_PATIENCE_S * 10)
+        with contextlib.suppress(OSError):  # `receive` finds out why
+            self._channel.sendall(json.dumps({"method": method, "arguments": arguments}).encode() + b"\n")
+
+    def receive(self, seconds: float) -> Any:
+        """The next answer. Raises `Failure`, after which the process may be dead."""
+        deadline = time.monotonic() + seconds
+        while b"\n" not in self._received:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise self._timed_out(seconds)
+            ready = [descriptor for descriptor, _ in self._poller.poll(min(left, 3600) * 1e3)]
+            if self._output in ready and not self._read_output():
+                self._poller.unregister(self._output)
+            if self._output_left < 0:
+                raise self._refuse(Outcome.FLOODED, f"it printed more than {self._output_limit:,} bytes")
+            if self._channel.fileno() in ready:
+                self._read_channel()
+            elif self._lifeline.fileno() in ready:
+                raise self._ended()
+        line, _, self._received = self._received.partition(b"\n")
+        return self._unwrap(line)
+
+    def close(self, wait: bool = True) -> dict[str, int]:
+        """End it and all that it started. Returns the keeper's report, if it was waited for."""
+        if not self.alive:
+            return {}
+        self.alive, report = False, {}
+        with contextlib.suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_WR)
+        with contextlib.suppress(OSError, ValueError):
+            self._lifeline.settimeout(_PATIENCE_S if wait else 0)
+            report = json.loads(self._lifeline.recv(256))
+        self._read_output()
+        self._lifeline.close()
+        self._channel.close()
+        os.close(self._output)
+        return report
+
+    def _read_output(self) -> bool:
+        try:
+            chunk = os.read(self._output, 1 << 16)
+        except BlockingIOError:
+            return True
+        self._tail = (self._tail + chunk)[-_OUTPUT_KEPT:]
+        self._output_left -= len(chunk)
+        return bool(chunk)
+
+    def _read_channel(self) -> None:
+        chunk = b""
+        with contextlib.suppress(ConnectionError):
+            chunk = self._channel.recv(1 << 16)
+        if not chunk:
+            raise self._ended()
+        self._received += chunk
+        if len(self._received) > _MAX_ANSWER:
+            raise self._refuse(Outcome.FLOODED, "it flooded its channel to the harness")
+
+    def _unwrap(self, line: bytearray) -> Any:
+        try:
+            answer = json.loads(line)
+            if "value" in answer:
+                return answer["value"]
+            outcome, message = Outcome(answer["failure"]), str(answer["message"])[:_OUTPUT_KEPT]
+            if outcome in (Outcome.PASSED, Outcome.RIVAL_FAILED):
+                raise ValueError(outcome)
+        except (ValueError, TypeError, KeyError, RecursionError):
+            raise self._refuse(Outcome.BROKE_RULES, "it wrote to its channel to the harness") from None
+        raise Failure(outcome, message)
+
+    def _refuse(self, outcome: Outcome, message: str) -> Failure:
+        self.close()
+        return Failure(outcome, message)
+
+    def _timed_out(self, seconds: float) -> Failure:
+        with contextlib.suppress(OSError):
+            self._lifeline.sendall(b"where\n")
+        self.close()
+        return Failure(Outcome.TIMEOUT, f"it gave no answer within {seconds:.3g} s{self._where()}")
+
+    def _ended(self) -> Failure:
+        with contextlib.suppress(OSError):
+            self._lifeline.settimeout(_PATIENCE_S)
+            self._lifeline.recv(1, socket.MSG_PEEK)  # lets the keeper see it end by itself
+        report = self.close()
+        if "memory_limit" in report:
+            return Failure(
+                Outcome.OUT_OF_MEMORY, f"it took over {report['memory_limit'] >> 20:,} MiB of host memory"
+            )
+        status = report.get("status")
+        if status is None:
+            return Failure(Outcome.CRASHED, "its process was lost")
+        if status >= 0:
+            return Failure(Outcome.EXITED, f"it exited with status {status} before it had answered")
+        hint = ", perhaps by the system for want of memory" if status == -signal.SIGKILL else ""
+        name = signal.strsignal(-status)
+        return Failure(Outcome.CRASHED, f"it was killed by signal {-status} ({name}){hint}{self._where()}")
+
+    def _where(self) -> str:
+        """The candidate's innermost frames, from the stack that faulthandler printed."""
+        frames = re.findall(r'(submission\.py)", (line \d+ in \S+)', self.output)
+        return "".join(f"\n  {file}, {place}" for file, place in frames[:4])

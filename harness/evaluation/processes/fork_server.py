@@ -1,0 +1,73 @@
+"""The nursery's main program: `python -m harness.evaluation.processes.fork_server CONTROL_FD`."""
+
+import functools
+import json
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+import traceback
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.evaluation.processes.keeper import keep
+
+
+def main() -> None:
+    control = socket.socket(fileno=int(sys.argv[1]))
+    serve = _import_server(control)
+    warnings.filterwarnings(
+        "ignore", ".*use of fork", DeprecationWarning
+    )  # about OpenBLAS, which is prepared
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while True:
+        message, descriptors, _, _ = socket.recv_fds(control, 1 << 16, 5)
+        if not message:
+            os._exit(0)
+        if os.fork() == 0:
+            try:
+                control.close()
+                order = json.loads(message)
+                for descriptor in descriptors:
+                    os.set_inheritable(descriptor, False)
+                lifeline, output, *rest = descriptors
+                os.dup2(output, 1)
+                os.dup2(output, 2)
+                keep(
+                    socket.socket(fileno=lifeline),
+                    Path(order["parent"]),
+                    functools.partial(serve, order["role"], *rest),
+                )
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(0)
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _import_server(control: socket.socket) -> Callable[..., None]:
+    """Importing torch takes seconds, in which the harness may die. Nothing here may touch CUDA."""
+    imported = threading.Event()
+
+    def watch() -> None:
+        poller = select.poll()
+        poller.register(control, select.POLLHUP)
+        while not imported.wait(0.05):
+            if poller.poll(0):
+                os._exit(0)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    from harness.evaluation.inside.serve import serve
+
+    imported.set()
+    watcher.join()
+    return serve
+
+
+if __name__ == "__main__":
+    main()

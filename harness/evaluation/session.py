@@ -1,0 +1,215 @@
+"""One evaluation, stage by stage: load, tests, gate, benchmarks, baseline, profile."""
+
+import dataclasses
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from harness.evaluation.bench import Bench, CheckerOutOfMemory
+from harness.evaluation.entrant import Entrant
+from harness.evaluation.failure import Failure
+from harness.evaluation.plan import spell
+from harness.evaluation.timing import Measurement, rivals_fault
+from harness.evaluation.trace import summarise
+from harness.problems import load_problem
+from harness.protocols import Progress
+from harness.results import Case, Check, Evaluation, Outcome, Profile, Request, Step, Timing, to_json
+
+_THE_FILE = Case("the file", {})
+_Shares = dict[str, float]
+
+
+@dataclass
+class Kept:
+    """What one evaluation on a bench leaves for the next."""
+
+    rival: Entrant | None = None
+    baselines: dict[tuple[str, str], float] = field(default_factory=dict)
+
+    def drop_rival(self) -> None:
+        if self.rival:
+            self.rival.child.close()
+        self.rival = None
+
+
+class _Stop(Exception):
+    """No further case is worth running."""
+
+
+class Session:
+    def __init__(self, bench: Bench, kept: Kept, request: Request, progress: Progress) -> None:
+        self._bench, self._kept, self._request, self._progress = bench, kept, request, progress
+        self._problem = load_problem(request.problem)
+        self._rng = random.SystemRandom() if request.seed is None else random.Random(request.seed)
+        self._deadline = time.monotonic() + request.limits.total_s
+        self._rival_source = request.rival if request.benchmarks else None
+        self._checks: list[Check] = []
+        self._timings: list[Timing] = []
+        self._profiles: list[Profile] = []
+        self._notes: list[str] = []
+        self._seconds: dict[str, float] = {}
+        self._candidate: Entrant | None = None
+        self._printed = ""
+
+    def run(self) -> Evaluation:
+        request = self._request
+        try:
+            with suppress(_Stop):
+                self._stage("load", (_THE_FILE,), self._load)
+                self._stage("test", request.tests, self._test)
+                self._stage("gate", request.gate, self._test)
+                self._stage("benchmark", request.benchmarks, self._benchmark)
+                self._time_baselines()
+                self._stage("profile", request.profile, self._profile)
+        finally:
+            with self._phase("close"):
+                self._drop_candidate()
+        with self._phase("close"):
+            self._rest()
+        return self._evaluation()
+
+    def _stage(self, stage: str, cases: Sequence[Case], action: Callable[[Case], _Shares]) -> None:
+        for index, case in enumerate(cases):
+            self._progress(Step(stage, index, len(cases), case.name))
+            with self._phase(stage):
+                try:
+                    shares = self._blame_memory(action, case)
+                except Failure as failure:
+                    self._fail(stage, case, failure)
+                else:
+                    if stage != "load":
+                        self._checks.append(Check(stage, case, Outcome.PASSED, shares))
+
+    def _blame_memory(self, action: Callable[[Case], _Shares], case: Case) -> _Shares:
+        """If the checker lacks memory only while the candidate lives, the candidate is at fault."""
+        try:
+            return action(case)
+        except CheckerOutOfMemory:
+            if case is _THE_FILE:
+                raise
+            self._drop_candidate()
+            self._bench.ask("rehearse", cases=[case.args] * self._calls(case))
+            raise Failure(
+                Outcome.OUT_OF_MEMORY, "it holds so much memory that its outputs cannot be checked"
+            ) from None
+
+    def _fail(self, stage: str, case: Case, failure: Failure) -> None:
+        if failure.outcome is not Outcome.INCORRECT:
+            self._bench.require_disk_space()
+            self._drop_candidate()  # its state, and the device's, can no longer be trusted
+        if failure.outcome is Outcome.RIVAL_FAILED:
+            self._kept.drop_rival()
+        exact = Case(case.name, failure.arguments or case.args)
+        self._checks.append(Check(stage, exact, failure.outcome, failure.shares, failure.message))
+        hopeless = (
+            stage == "load" or failure.outcome is Outcome.RIVAL_FAILED or time.monotonic() > self._deadline
+        )
+        if hopeless or not self._request.keep_going:
+            raise _Stop
+
+    def _load(self, _: Case) -> _Shares:
+        """The rival compiles beside the candidate, and both are ready before anything is timed."""
+        rival = self._kept.rival
+        current = (
+            rival
+            and rival.child.alive
+            and (rival.source, rival.problem_spec) == (self._rival_source, self._problem.spec)
+        )
+        if self._rival_source is not None and (self._request.fresh_rival or not current):
+            self._kept.drop_rival()
+            rival = self._kept.rival = Entrant(self._bench, self._problem, self._rival_source)
+        self._candidate = Entrant(self._bench, self._problem, self._request.source)
+        self._bench.ask("use", problem=to_json(self._request.problem))
+        entrants = [self._candidate, *([rival] if rival and self._rival_source is not None else [])]
+        for entrant in entrants:
+            entrant.restrict(self._request.limits, self._deadline)
+            if not entrant.loaded:
+                entrant.start_loading()
+        self._candidate.finish_loading()
+        if rival in entrants and not rival.loaded:
+            with rivals_fault():
+                rival.finish_loading()
+        return {}
+
+    def _entrant(self) -> Entrant:
+        """The candidate, in a new process if a failure ended the last."""
+        if self._candidate is None:
+            self._candidate = Entrant(self._bench, self._problem, self._request.source)
+            self._candidate.restrict(self._request.limits, self._deadline)
+            self._candidate.start_loading()
+            self._candidate.finish_loading()
+        return self._candidate
+
+    def _test(self, case: Case) -> _Shares:
+        candidate = self._entrant()
+        candidate.stage(self._bench.ask("generate", cases=[case.args]))
+        return candidate.verify(candidate.run(collect=True), [case.args])
+
+    def _benchmark(self, case: Case) -> _Shares:
+        rival = self._kept.rival if self._rival_source is not None else None
+        measurement = Measurement(self._bench, case, self._calls(case), self._rng, self._entrant(), rival)
+        self._timings.append(measurement.take())
+        self._notes += measurement.notes
+        return measurement.shares
+
+    def _time_baselines(self) -> None:
+        for index, timing in enumerate(self._timings if self._request.baseline else ()):
+            key = (self._problem.name, spell(timing.case))
+            if key not in self._kept.baselines:
+                self._progress(Step("baseline", index, len(self._timings), timing.case.name))
+                with self._phase("baseline"):
+                    self._bench.ask("generate", cases=[timing.case.args] * timing.calls)
+                    self._kept.baselines[key] = self._bench.ask("baseline")
+            self._timings[index] = dataclasses.replace(timing, baseline_us=self._kept.baselines[key])
+
+    def _profile(self, case: Case) -> _Shares:
+        shares = self._test(case)
+        self._profiles.append(summarise(case, self._entrant().trace()))
+        return shares
+
+    def _calls(self, case: Case) -> int:
+        return self._problem.calls_per_repeat(case, self._bench.device.kind)
+
+    def _drop_candidate(self) -> None:
+        if self._candidate:
+            self._candidate.child.close()
+            self._printed = self._candidate.child.output or self._printed
+        self._candidate = None
+
+    def _rest(self) -> None:
+        rival = self._kept.rival
+        if rival and rival.loaded and rival.child.alive:
+            rival.rest()
+        else:
+            self._kept.drop_rival()
+        self._bench.ask("rest")
+
+    @contextmanager
+    def _phase(self, name: str) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self._seconds[name] = self._seconds.get(name, 0.0) + time.monotonic() - began
+
+    def _evaluation(self) -> Evaluation:
+        failed = next((check for check in self._checks if not check.passed), None)
+        return Evaluation(
+            self._bench.device,
+            failed.outcome if failed else Outcome.PASSED,
+            describe_failure(failed) if failed else "",
+            tuple(self._checks),
+            tuple(self._timings),
+            tuple(self._profiles),
+            self._printed,
+            (*self._bench.notes, *self._notes),
+            self._seconds,
+        )
+
+
+def describe_failure(check: Check) -> str:
+    if check.stage == "load":
+        return check.message
+    return f"{check.stage} {check.case.name}: {check.message}\nReplay: eval --cases {spell(check.case)}"

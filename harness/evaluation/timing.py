@@ -1,0 +1,147 @@
+"""Timing one case: new values for every repeat, the two files interleaved, every timed output checked."""
+
+import math
+import random
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from harness.evaluation.bench import Bench
+from harness.evaluation.compare import process_offset, sampling_error
+from harness.evaluation.entrant import Entrant, Lap
+from harness.evaluation.failure import Failure
+from harness.results import Argument, Case, Outcome, Timing, worst_shares
+
+CASE_SECONDS = {"cuda": 0.5, "cpu": 0.15}  # repeats stop after this long, checking included
+MIN_REPEATS, MAX_REPEATS = 6, 40
+SLOW_CASE_SECONDS = 3.0  # after this long, two repeats will do
+
+# What the harness's clock may see beyond the worker's: an empty round trip, this, and a share of the time.
+_SLACK_US, _SLACK_SHARE = 500.0, 0.1
+_RETRIES = 20
+
+
+@dataclass
+class Measurement:
+    bench: Bench
+    case: Case
+    calls: int
+    rng: random.Random
+    candidate: Entrant
+    rival: Entrant | None
+    shares: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def take(self) -> Timing:
+        self._warm_up()
+        kind, began = self.bench.device.kind, time.monotonic()
+        laps: list[Lap] = []
+        rival_laps: list[Lap] = []
+        while not _enough(self._timing(laps, rival_laps), time.monotonic() - began, CASE_SECONDS[kind]):
+            for rival_first in (False, True):  # going first or second may itself cost time
+                lap, rival_lap = self._repeat(rival_first)
+                laps.append(lap)
+                rival_laps += filter(None, [rival_lap])
+        self._cross_check(laps)
+        return self._timing(laps, rival_laps)
+
+    def _warm_up(self) -> None:
+        """Compile, and let the allocator grow to two sets of outputs, as every later repeat holds."""
+        calls, shipment = self._generate()
+        if self.rival:
+            with rivals_fault():
+                try:
+                    self._warm(self.rival, calls, shipment)
+                except Failure as failure:
+                    if failure.outcome is not Outcome.INCORRECT:
+                        raise
+                    self.notes.append(f"The rival is wrong on {self.case.name}: {failure.message}")
+            self.bench.ask("resend")
+        self._warm(self.candidate, calls, shipment)
+
+    def _warm(
+        self, entrant: Entrant, calls: Sequence[dict[str, Argument]], shipment: dict[str, object]
+    ) -> None:
+        entrant.stage(shipment)
+        entrant.run(collect=False)
+        entrant.stage(shipment)
+        shares = entrant.verify(entrant.run(collect=True), calls)
+        if entrant is self.candidate:
+            self.shares = shares
+
+    def _repeat(self, rival_first: bool) -> tuple[Lap, Lap | None]:
+        calls, shipment = self._generate()
+        rival_lap = self._run_rival(shipment) if rival_first else None
+        self.candidate.stage(shipment)
+        lap = self.candidate.run(collect=True)
+        if not rival_first:
+            rival_lap = self._run_rival(shipment)
+        self.shares = worst_shares([self.shares, self.candidate.verify(lap, calls)])
+        return lap, rival_lap
+
+    def _run_rival(self, shipment: dict[str, object]) -> Lap | None:
+        if self.rival is None:
+            return None
+        with rivals_fault():
+            self.rival.stage(shipment)
+            return self.rival.run(collect=False)
+
+    def _generate(self) -> tuple[list[dict[str, Argument]], dict[str, object]]:
+        seeded = "seed" in self.case.args
+        calls = [
+            self.case.args | ({"seed": self.rng.getrandbits(31)} if seeded else {}) for _ in range(self.calls)
+        ]
+        return calls, self.bench.ask("generate", cases=calls)
+
+    def _cross_check(self, laps: Sequence[Lap]) -> None:
+        """A busy machine delays an answer now and then. A tampered clock or a side queue does so always."""
+
+        def plausible(lap: Lap) -> bool:
+            return lap.wall_us <= lap.us * (1 + _SLACK_SHARE) + self.candidate.idle_us + _SLACK_US
+
+        if any(map(plausible, laps)) or any(plausible(self._repeat(False)[0]) for _ in range(_RETRIES)):
+            return
+        claimed, seen = (
+            statistics.median(getattr(lap, clock) for lap in laps) for clock in ("us", "wall_us")
+        )
+        raise Failure(
+            Outcome.BROKE_RULES,
+            f"its own clock gave {claimed:,.0f} µs where the harness's gave {seen:,.0f} µs. "
+            "Leave the timers alone, and queue all work on the caller's CUDA queue",
+        )
+
+    def _timing(self, laps: Sequence[Lap], rival_laps: Sequence[Lap]) -> Timing:
+        shares = [
+            statistics.median(lap.host_us / lap.us for lap in side) if side else 0
+            for side in (laps, rival_laps)
+        ]
+        return Timing(
+            self.case,
+            samples=tuple(lap.us / self.calls for lap in laps),
+            rival_samples=tuple(lap.us / self.calls for lap in rival_laps),
+            calls=self.calls,
+            host_share=shares[0],
+            offset=process_offset(max(shares)),
+        )
+
+
+def _enough(timing: Timing, seconds: float, budget: float) -> bool:
+    count = len(timing.samples)
+    if count < MIN_REPEATS:
+        return count >= 2 and seconds > SLOW_CASE_SECONDS
+    rival = timing.rival_samples or (1.0,) * count
+    error = sampling_error([math.log(b / a) for a, b in zip(timing.samples, rival, strict=True)])
+    # More repeats cannot take the error below the offset between processes.
+    return count >= MAX_REPEATS or seconds > budget or error < timing.offset / 3
+
+
+@contextmanager
+def rivals_fault() -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        raise Failure(
+            Outcome.RIVAL_FAILED, f"the rival failed ({failure.outcome}): {failure.message}"
+        ) from None

@@ -1,0 +1,89 @@
+"""Evaluating on this machine's GPU or CPU."""
+
+import dataclasses
+import fcntl
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness.errors import RunnerError
+from harness.evaluation.bench import Bench
+from harness.evaluation.processes.environment import default_cache, remove_stale_build_locks
+from harness.evaluation.session import Kept, Session
+from harness.protocols import Progress
+from harness.results import Device, Evaluation, Request, Step
+
+
+class LocalRunner:
+    """`kind` is "cuda", "cpu" or "auto". The checker and the latest rival stay alive between evaluations."""
+
+    def __init__(self, kind: str = "auto", cache: Path | None = None, wrapper: Sequence[str] = ()) -> None:
+        self._kind, self._wrapper = kind, tuple(wrapper)
+        self._cache = (cache or default_cache()).absolute()
+        self._turn = threading.RLock()
+        self._bench: Bench | None = None
+        self._device: Device | None = None
+        self._kept = Kept()
+
+    def device(self) -> Device:
+        if self._device is None:
+            with self._using_bench() as bench:
+                self._device = bench.device
+        return self._device
+
+    def evaluate(self, request: Request, progress: Progress | None = None) -> Evaluation:
+        report = progress or (lambda step: None)
+        with self._using_bench() as bench:
+            report(Step("start"))
+            began = time.monotonic()
+            device = bench.device
+            started = time.monotonic()
+            with device_lock(device, report):
+                seconds = {"start": started - began, "wait": time.monotonic() - started}
+                remove_stale_build_locks(self._cache)
+                evaluation = Session(bench, self._kept, request, report).run()
+        return dataclasses.replace(evaluation, seconds=seconds | evaluation.seconds)
+
+    def close(self) -> None:
+        with self._turn:
+            self._kept.drop_rival()
+            bench, self._bench = self._bench, None
+            if bench:
+                bench.close()
+
+    @contextmanager
+    def _using_bench(self) -> Iterator[Bench]:
+        """After any error, an interrupt too, answers may be under way: the next use starts afresh."""
+        with self._turn:
+            try:
+                self._bench = self._bench or Bench(self._kind, self._cache, self._wrapper)
+                yield self._bench
+            except BaseException as error:
+                self.close()
+                if isinstance(error, OSError):
+                    raise RunnerError(f"The local runner failed: {error}") from error
+                raise
+
+
+@contextmanager
+def device_lock(device: Device, progress: Progress) -> Iterator[None]:
+    """One evaluation at a time on a GPU, among all workspaces and users of the machine."""
+    if not device.uuid:
+        yield
+        return
+    path = Path(tempfile.gettempdir(), f"autoresearch-gpu-{device.uuid}.lock")
+    # Another user's file in /tmp can be opened, but not with O_CREAT.
+    descriptor = os.open(path, os.O_RDONLY | (0 if path.exists() else os.O_CREAT), 0o444)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            progress(Step("wait"))
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
