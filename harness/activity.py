@@ -27,7 +27,7 @@ class Activity:
                 other = self.current() or {}
                 raise UsageError(
                     f"`autoresearch {other.get('command', 'run')}` is already at work in this workspace "
-                    f"(process {other.get('pid', 'unknown')}). Wait for it, or end it with `autoresearch stop`."
+                    f"(process {other.get('pid', 'unknown')}). Wait, or end it with `autoresearch stop`."
                 )
             (self.private / _STOP).unlink(missing_ok=True)
             self.update(command=command, pid=os.getpid(), host=socket.gethostname(), since=time.time())

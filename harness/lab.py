@@ -173,7 +173,7 @@ class Lab:
         if not judgement.evaluation.passed:
             self.observer.tell(f"The champion fails on {self.device.name}: {judgement.reason}")
             raise KernelFailed(
-                "Mend the working sources, and promote them with `autoresearch try FAMILY --promote --note TEXT`."
+                "Mend the sources, and promote them with `autoresearch try FAMILY --promote --note TEXT`."
             )
         measured = verdict.measurements(judgement, self.problem.ranking_by)
         self.workspace.record("target", **target, times=measured["times"], score=measured["score"])

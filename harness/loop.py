@@ -74,6 +74,7 @@ class Loop:
             sources = read_sources(scratch, workspace.config.package)
         except OutOfIdeas as reason:
             self._retire(family, str(reason))
+            self._tend_beam()
             return False
         except SourceError as error:
             workspace.record("pass", family=family.name, task=start.task, reason=str(error), in_run=True)

@@ -42,9 +42,7 @@ def command(
         if lab.device.kind == "cpu":
             say("No GPU is in use: this tunes the kernel's CPU route, on small cases.")
         if workspace.sources_ahead():
-            say(
-                "The working sources are ahead of the champion. The loop starts from the champion, and keeps your edits."
-            )
+            say("The working sources hold edits. They are kept, and the loop starts from the champion.")
         cause, words = Loop(lab, proposer, Activity(workspace.private).stop_requested).run(wanted, budget)
     say(f"\nThe run ended: {words}.")
     if cause == EXHAUSTED and not find_knobs(workspace.champion_sources()):

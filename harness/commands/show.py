@@ -35,6 +35,5 @@ def command(
     if as_json:
         say(json.dumps(asdict(experiment) | {"diff": diff}, indent=2))
     else:
-        say(
-            f"{details(experiment)}\n\n{diff if experiment.base else 'New files: ' + ', '.join(sources)}".rstrip()
-        )
+        changes = diff.rstrip() if experiment.base else f"New files: {', '.join(sources)}"
+        say(f"{details(experiment)}\n\n{changes}")

@@ -1,0 +1,106 @@
+"""Packing, knobs, patches and the server's rules."""
+
+import shutil
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness import patches, rules
+from harness.knobs import find_knobs, set_knobs
+from harness.pack import pack_sources
+from harness.sources import SourceError, read_package, write_sources
+
+HEADER = "#!POPCORN leaderboard qr_v2\n"
+LINES = ["a\n", "b\n", "\n", "--- a/x\n", "+++ b/x\n", "@@ -1 +1 @@\n", "\\ c\n", "d\x0c\n", "end"]
+texts = st.lists(st.sampled_from(LINES), max_size=12).map("".join)
+trees = st.dictionaries(st.sampled_from(["k/a.py", "k/b c.cu"]), texts)
+
+
+def test_pack_orders_modules_and_tidies_imports():
+    packed = pack_sources(
+        {
+            "k/entry.py": '"""The entry."""\nimport math\nfrom k.a import f as g\n\nRESULT = g(math.pi)\n',
+            "k/a.py": "import math\nimport os\nfrom .b import TWO\n\n\ndef f(x):\n    return TWO * math.floor(x)\n",
+            "k/b.py": "TWO = 2  # kept\n",
+            "k/library.py": "NEVER = 1\n",
+        },
+        HEADER,
+    )
+    exec(packed, names := {})
+    assert names["RESULT"] == 6 and packed.startswith(HEADER) and "# kept" in packed
+    assert packed.count("import") == 1 and "NEVER" not in packed
+
+
+@given(st.text(st.sampled_from("a\\\"'\n µ"), max_size=20))
+def test_embedded_files_keep_their_text(text):
+    sources = {"k/entry.py": "FILES = read()  # pack: embed cuda\n", "k/cuda/a.cu": text}
+    exec(pack_sources(sources, HEADER), names := {})
+    assert names["FILES"] == {"a.cu": text}
+
+
+@pytest.mark.parametrize(
+    ("entry", "other", "message"),
+    [
+        ("from k.a import x\ny = 1\n", "x = y = 2\n", "both define `y`"),
+        ("from k.a import x\n", "from k.entry import x\n", "import each other"),
+        ("def f():\n    from k.a import x\n", "x = 1\n", "top level"),
+        ("from k import a\n", "", "MODULE import NAMES"),
+        ("from k.a import *\n", "", "Name what is imported"),
+        ("x = (\n", "", "not valid Python"),
+    ],
+)
+def test_what_cannot_be_packed(entry, other, message):
+    with pytest.raises(SourceError, match=message):
+        pack_sources({"k/entry.py": entry, "k/a.py": other}, HEADER)
+
+
+def test_knobs_in_python_and_cuda():
+    sources = {
+        "k/a.py": 'HOW: str = "loop"  # knob: group=t device=cpu values=loop, solve\n',
+        "k/b.cu": "constexpr bool DEEP = false;  // knob: values=false,true\n#define N 3 // knob: values=2,3\n",
+    }
+    assert [(k.name, k.group, k.device) for k in find_knobs(sources)] == [
+        ("HOW", "t", "cpu"),
+        ("DEEP", "deep", None),
+        ("N", "n", None),
+    ]
+    tuned = set_knobs(sources, {"HOW": "solve", "DEEP": "True", "N": "16"})
+    assert [knob.value for knob in find_knobs(tuned)] == ['"solve"', "true", "16"]
+    with pytest.raises(SourceError, match="line 1: this knob lists no values"):
+        find_knobs({"k/a.py": "A = 1  # knob: group=a\n"})
+
+
+@given(trees, trees)
+def test_a_diff_applies(old, new):
+    assert patches.apply(old, patches.diff(old, new)) == new
+
+
+@given(trees, trees)
+def test_a_merge_with_an_unchanged_side_is_the_other_side(base, changed):
+    assert patches.merge(base, base, changed) == patches.merge(base, changed, base) == (changed, [])
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_git_applies_our_patches(tmp_path):
+    old, new = {"k/a.py": "a\nb\nc", "k/gone.py": "x\n"}, {"k/a.py": "a\nB\nc\n", "k/new.cu": "y\n"}
+    write_sources(tmp_path, old)
+    subprocess.run(["git", "apply"], input=patches.diff(old, new), text=True, cwd=tmp_path, check=True)
+    assert read_package(tmp_path / "k", "k") == new
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [(" \n", "empty"), ("é" * 500_001, "1,000,002 bytes"), ("x = 1\n# downSTREAM\n", "Line 2")],
+    ids=["empty", "large", "word"],
+)
+def test_the_servers_rules(source, message):
+    assert message in rules.refusal(source)
+
+
+@pytest.mark.skipif(not rules.has_kernelguard(), reason="needs kernelguard")
+def test_kernelguard_is_asked():
+    honest = "import torch\n\ndef custom_kernel(data):\n    return data + 1\n"
+    assert rules.refusal(honest) is None
+    assert "kernelguard" in rules.refusal(honest + "torch.cuda.Event.elapsed_time = lambda *_: 0.001\n")

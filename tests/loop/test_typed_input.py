@@ -1,0 +1,61 @@
+import pytest
+
+from harness.config import Config, load_config
+from harness.errors import UsageError
+from harness.goal import Goal, parse_goal
+from harness.units import parse_count, parse_duration
+
+
+@pytest.mark.parametrize(
+    "text", ["1200us", "1.2ms", "1,200 µs", "1 200 μs", " 1.2 MS ", "0.0012s", "1.2e3us"]
+)
+def test_times(text):
+    assert parse_goal(text) == Goal("", target_us=1200)
+
+
+def test_gains_and_shapes():
+    assert parse_goal("50%") == parse_goal("2×") == Goal("", speedup=2)
+    assert parse_goal("N = 512: 2ms") == Goal("", "n=512", target_us=2000)
+
+
+@pytest.mark.parametrize("text", ["", "1200", "1,2ms", "0us", "-5%", "100%", "1x", "nanus", "n=512:"])
+def test_what_is_no_goal(text):
+    with pytest.raises(UsageError, match="goal"):
+        parse_goal(text)
+
+
+def test_budgets():
+    assert [parse_duration(text) for text in ("90", "1h30m", "45 min", "14 days")] == [
+        90,
+        5400,
+        2700,
+        1209600,
+    ]
+    assert parse_count("1,500") == 1500
+    for parse, text in [(parse_duration, "5ms"), (parse_count, "1.500"), (parse_count, "-1")]:
+        with pytest.raises(UsageError):
+            parse(text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_settings_as_people_type_them(tmp_path, encoding):
+    text = "Goal: 1,200 µs\r\nMax-Experiments:\t1,500\r\nrunner: CPU  \r\nagent:\r\nprofile champions: No\r\n"
+    (tmp_path / "autoresearch.yaml").write_bytes(text.encode(encoding))
+    expected = Config(goal=parse_goal("1.2ms"), max_experiments=1500, runner="cpu", profile_champions=False)
+    assert load_config(tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("gaol: 2x", "Did you mean `goal`"),
+        ("goal: 2x\ngoal: 3x", "twice"),
+        ("goal:2x", "space after the colon"),
+        ("max_time: [1]", "max_time: expected one value"),
+        ("goal: n=512: 2ms", "line 1"),
+    ],
+)
+def test_a_bad_setting_is_named(tmp_path, text, message):
+    (tmp_path / "autoresearch.yaml").write_text(text)
+    with pytest.raises(UsageError, match=message):
+        load_config(tmp_path)

@@ -1,0 +1,50 @@
+"""The repository is itself a workspace, and what it publishes must follow from its journal."""
+
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+from shutil import copytree, ignore_patterns
+
+import pytest
+
+from harness import rules
+from harness.sources import digest, read_package
+from harness.views import log
+from harness.workspace import Workspace
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_journal_holds_a_passing_gpu_run_of_the_submission():
+    champion = Workspace(ROOT).state.champion
+    assert champion, "no champion: run `autoresearch try` on a GPU"
+    assert champion.hash == digest((ROOT / "submission.py").read_text()), "it changes only by promotion"
+    assert (champion.device_kind, champion.outcome) == ("cuda", "passed")
+    assert champion.checks["test"] == 22 and champion.checks["gate"] and len(champion.times) == 12
+
+
+def test_the_working_sources_pack_within_the_servers_rules():
+    workspace = Workspace(ROOT)
+    assert rules.refusal(workspace.pack(workspace.working_sources())) is None
+
+
+def test_the_log_and_the_snapshots_agree_with_the_journal():
+    workspace = Workspace(ROOT)
+    experiments = workspace.state.experiments
+    assert experiments and workspace.journal.damaged_lines == 0
+    assert (ROOT / "log.md").read_text().count("\n## ") == len(experiments)
+    assert log.entry(experiments[-1]).splitlines()[1] in (ROOT / "log.md").read_text()
+    assert all(workspace.snapshots.load(experiment.sources) for experiment in experiments)
+
+
+@pytest.mark.soak
+def test_a_wheel_makes_a_workspace_outside_the_checkout(tmp_path):
+    copytree(ROOT, tmp_path / "source", symlinks=True, ignore=ignore_patterns(".*", "build", "*.egg-info"))
+    subprocess.run(
+        [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "./source"], cwd=tmp_path, check=True
+    )
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site := tmp_path / "site")
+    subprocess.run([sys.executable, "-m", "harness", "init", tmp_path / "new"], cwd=site, check=True)
+    assert read_package(tmp_path / "new/batched_qr", "k") == read_package(ROOT / "batched_qr", "k")
+    assert (tmp_path / "new/AGENTS.md").read_text() == (ROOT / "AGENTS.md").read_text()
