@@ -1,0 +1,1 @@
+"""Batched Householder QR."""
