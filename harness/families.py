@@ -60,6 +60,13 @@ def save(workspace: Workspace, idea: Idea, restores: str = "") -> Family:
     return state.families[idea.name]
 
 
+def update_role(workspace: Workspace, name: str) -> None:
+    """Give a family the role that its last try earned. Retiring is left to the loop, which can replace it."""
+    reviewed = beam.review(workspace.state, workspace.state.families[name])
+    if reviewed.state == LIVE:
+        save(workspace, reviewed)
+
+
 def starting_point(workspace: Workspace, family: Family, may_combine: bool = True) -> Start:
     """The family's best, merged with the champion if that is clean or the task, and else on its own base."""
     state, load = workspace.state, workspace.snapshots.load

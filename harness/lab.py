@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from harness import rules, verdict
+from harness import families, rules, verdict
 from harness.errors import HarnessError, RunnerError, UsageError
 from harness.evaluation import compare, plan
 from harness.problems import load_problem
@@ -128,7 +128,9 @@ class Lab:
             case_set=verdict.case_set(attempt.cases or self.benchmarks),
             seconds=round(time.monotonic() - started, 2),
         )
-        experiment = self.state.experiments[-1]
+        experiment = next(e for e in reversed(self.state.experiments) if e.sources == snapshot)
+        if attempt.family:
+            families.update_role(workspace, attempt.family)
         self.publish()
         self.observer.finish(experiment)
         return experiment

@@ -88,8 +88,6 @@ class Loop:
             reviewed = beam.review(self.state, family)
             if reviewed.state == RETIRED:
                 self._retire(family, reviewed.reason)
-            else:
-                families.save(self.workspace, reviewed)
         if roles := beam.openings(self.state):
             for idea in self.agent.propose(self._situation(), roles)[: len(roles)]:
                 if idea.name not in self.state.families:

@@ -1,6 +1,7 @@
 """variants/<family>/: written from the journal, except that an edit to family.yaml is taken into it."""
 
 from dataclasses import asdict, astuple
+from functools import cache
 from pathlib import Path
 
 import yaml
@@ -63,6 +64,7 @@ def _stamp(idea: Idea) -> str:
     return digest(repr(["".join(part.split()) for part in astuple(idea)]))[:8]
 
 
+@cache
 def _render(idea: Idea) -> str:
     fields = {key: value for key, value in asdict(idea).items() if value and key != "name"}
     body = yaml.safe_dump(fields, sort_keys=False, allow_unicode=True, width=100)

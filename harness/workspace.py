@@ -1,6 +1,5 @@
 """A workspace: its settings, its journal, and the state that the journal implies."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +14,6 @@ from harness.state import State
 
 JOURNAL = "journal.jsonl"
 PRIVATE = ".autoresearch"  # locks and scratch copies: nothing that needs keeping
-
-
-def cache_directory() -> Path:
-    """Where compiled code is kept across candidates and workspaces."""
-    if chosen := os.environ.get("AUTORESEARCH_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "autoresearch"
 
 
 def is_workspace(root: Path) -> bool:

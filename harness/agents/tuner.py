@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from harness.agents.protocol import Brief, OutOfIdeas, Situation
-from harness.beam import MIN_FAMILIES
+from harness.beam import MIN_FAMILIES, NARROW
 from harness.knobs import Knob, find_knobs, set_knobs
 from harness.records import STRUCTURAL, Family, Idea
 from harness.sources import Sources, changed_paths, snapshot_id, write_sources
@@ -50,8 +50,8 @@ class Tuner:
     def work(self, brief: Brief, scratch: Path) -> str:
         situation, start = brief.situation, brief.start
         rng = random.Random(f"{brief.family.name} {len(situation.state.experiments)}")
-        origins = [start.sources, situation.champion] if not start.conflicts else [situation.champion]
-        if not start.conflicts and snapshot_id(start.sources) not in situation.state.tried:
+        origins = [start.sources, situation.champion] if _worth_following(brief) else [situation.champion]
+        if snapshot_id(origins[0]) not in situation.state.tried and origins[0] == start.sources:
             return "The family's best, merged with the champion"
         for origin in origins:
             knobs = _select(_knobs(origin, situation), brief.family.spec.knobs or ALL)
@@ -70,6 +70,13 @@ class Tuner:
         theirs = _differences(champion, brief.best)
         moves = [theirs, *({name: value} for name, value in theirs.items())]
         return _first_untried(brief.situation, champion, iter(moves))
+
+
+def _worth_following(brief: Brief) -> bool:
+    """Whether to search around the family's best. Settings that clearly lost are not worth it."""
+    family, standing = brief.family, brief.situation.state.standing(brief.family)
+    lost = family.best and not family.best.wins and standing is not None and standing > NARROW
+    return not brief.start.conflicts and not (family.spec.knobs and lost and family.spec.role != STRUCTURAL)
 
 
 def _knobs(sources: Sources, situation: Situation) -> list[Knob]:

@@ -14,12 +14,13 @@ from harness.agents import make_agent
 from harness.commands.shared import RunnerOption
 from harness.config import load_config
 from harness.errors import HarnessError
+from harness.evaluation.processes.environment import default_cache
 from harness.knobs import find_knobs
 from harness.problems import load_problem
 from harness.runners import make_runner
 from harness.variants import read_idea
 from harness.views.text import say, table
-from harness.workspace import Workspace, cache_directory, is_workspace
+from harness.workspace import Workspace, is_workspace
 
 OK, ABSENT, BROKEN = "ok", "absent", "BROKEN"
 Row = tuple[str, str, str]
@@ -53,11 +54,11 @@ def _tools() -> Iterator[Row]:
             yield severity, name, remedy
     nvcc = shutil.which("nvcc")
     yield (OK, "nvcc", nvcc) if nvcc else (ABSENT, "nvcc", "only kernels that use load_inline need it")
-    yield OK, "cache", str(cache_directory())
+    yield OK, "cache", str(default_cache())
 
 
 def _runner(root: Path, name: str | None) -> Iterator[Row]:
-    with closing(make_runner(name or load_config(root).runner, cache=cache_directory())) as runner:
+    with closing(make_runner(name or load_config(root).runner)) as runner:
         device = runner.device()
     yield OK, "runner", f"{device.name} ({device.toolchain})"
     if device.kind == "cpu":

@@ -11,7 +11,7 @@ from harness.lab import Lab
 from harness.protocols import Runner
 from harness.runners import RUNNERS, make_runner
 from harness.views.progress import Terminal
-from harness.workspace import Workspace, cache_directory
+from harness.workspace import Workspace
 
 RunnerOption = Annotated[
     str | None, typer.Option("--runner", help=f"Where to evaluate: {', '.join(RUNNERS)}.")
@@ -23,7 +23,7 @@ CasesOption = Annotated[
 
 
 def open_runner(workspace: Workspace, name: str | None) -> closing[Runner]:
-    return closing(make_runner(name or workspace.config.runner, cache=cache_directory()))
+    return closing(make_runner(name or workspace.config.runner))
 
 
 @contextmanager

@@ -6,14 +6,14 @@ from typing import Annotated
 
 import typer
 
-from harness import beam, families, rules, tries
+from harness import families, rules, tries
 from harness.activity import Activity
 from harness.commands.shared import CasesOption, RunnerOption, open_lab
 from harness.errors import HarnessError, UsageError
 from harness.evaluation.plan import select_cases
 from harness.lab import Attempt, KernelFailed, Lab
 from harness.profiling import profile_experiment
-from harness.records import FAILED, LIVE
+from harness.records import FAILED
 from harness.sources import SUBMISSION, Sources, digest
 from harness.tries import Try
 from harness.views.profile import text_digest
@@ -114,9 +114,6 @@ def _try(lab: Lab, item: Try, working: Sources) -> int:
             item.again,
         )
     )
-    if (reviewed := beam.review(state, state.families[name])).state == LIVE:  # only the loop retires
-        families.save(workspace, reviewed)
-    lab.publish()
     if experiment is None:
         return 0
     if experiment.verdict == FAILED:

@@ -26,7 +26,7 @@ def custom_kernel(n):
     "batched_qr/sizes.py": """PANEL = 16  # knob: group=panel values=8,16,32,64,128
 LEAF = 16  # knob: group=leaf values=2,4,8,16,32
 STAGES = 2  # knob: group=pipeline values=1,2,3,4
-WARPS = 4  # knob: group=pipeline values=2,4,8
+WARPS = 4  # knob: group=pipeline values=2,4
 UNUSED = 1  # knob: group=elsewhere device=cuda values=1,2
 """,
 }

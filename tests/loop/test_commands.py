@@ -77,12 +77,12 @@ def test_a_queue_goes_on_after_failures(autoresearch, root, tmp_path):
 def test_a_judged_file_is_tried_again_only_on_request(autoresearch, root, started):
     edit(root / ENTRY, "= 1.0", "= 1.1")
     autoresearch("try", "mine", "--note", "slower")
-    assert "kept as experiment 2" in autoresearch("try", "mine", "--note", "slower")
+    assert "rejected as experiment 2" in autoresearch("try", "mine", "--note", "slower")
     autoresearch("try", "mine", "--note", "slower", "--again")
     autoresearch("try", "mine", "--note", "a fix", "--promote")
     edit(root / ENTRY, "= 1.1", "= 1 / 0")
     autoresearch("try", "mine", "--note", "wrong", "--promote", code=1)
-    assert verdicts(root) == ["promoted", "kept", "rejected", "promoted", "failed"]
+    assert verdicts(root) == ["promoted", "rejected", "rejected", "promoted", "failed"]
     assert "= 1.1" in (root / "submission.py").read_text()
 
 

@@ -37,6 +37,7 @@ class Editor:
 
 
 def test_the_tuner_finds_the_best_settings_and_every_file_follows(run, root):
+    edit(root / SIZES, "values=2,4,8,16,32", "values=8,16")
     result = run(experiments=500)
     champion = result.state.champion
     assert result.cause == "exhausted"

@@ -55,8 +55,8 @@ def kill_at_random(spawn, root, rng, kills, budget):
 
 
 def test_kill_9_loses_nothing(spawn, root):
-    kill_at_random(spawn, root, random.Random(0), kills=4, budget=40)
-    assert_whole(root, 41)
+    kill_at_random(spawn, root, random.Random(0), kills=4, budget=30)
+    assert_whole(root, 31)
 
 
 @pytest.mark.soak

@@ -22,7 +22,7 @@ def test_pack_orders_modules_and_tidies_imports():
     packed = pack_sources(
         {
             "k/entry.py": '"""The entry."""\nimport math\nfrom k.a import f as g\n\nRESULT = g(math.pi)\n',
-            "k/a.py": "import math\nimport os\nfrom .b import TWO\n\n\ndef f(x):\n    return TWO * math.floor(x)\n",
+            "k/a.py": "import math\nimport os\nfrom .b import TWO\ndef f(x): return TWO * math.floor(x)\n",
             "k/b.py": "TWO = 2  # kept\n",
             "k/library.py": "NEVER = 1\n",
         },
@@ -59,7 +59,8 @@ def test_what_cannot_be_packed(entry, other, message):
 def test_knobs_in_python_and_cuda():
     sources = {
         "k/a.py": 'HOW: str = "loop"  # knob: group=t device=cpu values=loop, solve\n',
-        "k/b.cu": "constexpr bool DEEP = false;  // knob: values=false,true\n#define N 3 // knob: values=2,3\n",
+        "k/b.cu": "constexpr bool DEEP = false;  // knob: values=false,true\n",
+        "k/c.cuh": "#define N 3 // knob: values=2,3\n",
     }
     assert [(k.name, k.group, k.device) for k in find_knobs(sources)] == [
         ("HOW", "t", "cpu"),
