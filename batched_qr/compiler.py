@@ -1,0 +1,81 @@
+"""Compiles the CUDA sources with the NVRTC that comes with torch, and keeps the results on disk."""
+
+import contextlib
+import ctypes
+import functools
+import hashlib
+import os
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+
+from batched_qr.sources import SOURCES
+
+
+@functools.cache
+def _nvrtc() -> ctypes.CDLL:
+    name = f"libnvrtc.so.{(torch.version.cuda or '13').partition('.')[0]}"
+    wheels = [str(path) for folder in sys.path for path in Path(folder).glob(f"nvidia/*/lib/{name}")]
+    for candidate in [*wheels, name]:
+        with contextlib.suppress(OSError):
+            library = ctypes.CDLL(candidate)
+            # NVRTC opens this one by its bare name, which works only once it is loaded.
+            for builtins in Path(candidate).parent.glob("libnvrtc-builtins.so.*"):
+                ctypes.CDLL(str(builtins))
+            return library
+    raise RuntimeError(f"Cannot load {name}. Install a CUDA build of torch, or nvidia-cuda-nvrtc.")
+
+
+def _strings(texts: Sequence[str]) -> ctypes.Array[ctypes.c_char_p]:
+    return (ctypes.c_char_p * len(texts))(*(text.encode() for text in texts))
+
+
+def _read(program: ctypes.c_void_p, part: str) -> bytes:
+    size = ctypes.c_size_t()
+    getattr(_nvrtc(), f"nvrtcGet{part}Size")(program, ctypes.byref(size))
+    buffer = ctypes.create_string_buffer(size.value)
+    getattr(_nvrtc(), f"nvrtcGet{part}")(program, buffer)
+    return buffer.raw
+
+
+def compile_cubin(file: str, options: Sequence[str]) -> tuple[bytes, str]:
+    """The machine code of one source file, and what the compiler said."""
+    program = ctypes.c_void_p()
+    headers = _strings(list(SOURCES.values())), _strings(list(SOURCES))
+    _nvrtc().nvrtcCreateProgram(
+        ctypes.byref(program), SOURCES[file].encode(), file.encode(), len(SOURCES), *headers
+    )
+    try:
+        status = _nvrtc().nvrtcCompileProgram(program, len(options), _strings(options))
+        log = _read(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+        if status:
+            raise RuntimeError(f"NVRTC could not compile {file} with {' '.join(options)}:\n{log}")
+        return _read(program, "CUBIN"), log
+    finally:
+        _nvrtc().nvrtcDestroyProgram(ctypes.byref(program))
+
+
+def compiler_options(architecture: str, defines: Mapping[str, int]) -> list[str]:
+    macros = [f"-D{name}={value}" for name, value in defines.items()]
+    return [f"--gpu-architecture={architecture}", "--std=c++17", "-default-device", "-lineinfo", *macros]
+
+
+def cached_cubin(file: str, options: Sequence[str]) -> bytes:
+    """The same machine code, from the cache when it is there whole. A cache that cannot be written is skipped."""
+    key = hashlib.sha256(repr((sorted(SOURCES.items()), file, options, torch.version.cuda)).encode())
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "batched_qr"
+    path = folder / f"{key.hexdigest()[:32]}.bin"
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+            return stored[32:]
+    cubin, _ = compile_cubin(file, options)
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
+            draft.write(hashlib.sha256(cubin).digest() + cubin)
+        os.replace(draft.name, path)
+    return cubin

@@ -1,0 +1,116 @@
+// Brings a task's columns into registers, measures them, and takes them out again.
+#pragma once
+#include "team.cuh"
+
+constexpr float LEAST_GROWTH = 3.f, MOST_GROWTH = 400.f;
+
+DEVICE void load_columns(Block& c, const Job& job, const Task& task) {
+  const int column = PANEL * task.block + tile_column(0);
+  const float* a = job.a + task.matrix * job.a_matrix + column * job.a_column;
+  const bool wide = job.a_column == 1 && ((job.a_matrix | job.a_row | job.n | u64(job.a) >> 2) & 3) == 0;
+  auto load = [&](auto get) {
+    UNROLL for (int i = 0; i < TILES; ++i)
+      UNROLL for (int r = 0; r < 4; ++r) {
+        int row = 16 * task.tile(i) + tile_row(r);
+        float4 x = row < job.m && column < job.n ? get(a + row * job.a_row) : float4{};
+        c[i].x[0][r] = x.x, c[i].x[1][r] = x.y, c[i].x[2][r] = x.z, c[i].x[3][r] = x.w;
+      }
+  };
+  if (wide) {
+    load([](const float* p) { return __ldcs(reinterpret_cast<const float4*>(p)); });
+  } else {
+    load([&](const float* p) {
+      auto at = [&](int q) { return column + q < job.n ? __ldg(p + q * job.a_column) : 0.f; };
+      return make_float4(at(0), at(1), at(2), at(3));
+    });
+  }
+}
+
+// Stores value(i, q, r) for each entry of the task's tiles.
+template <class Value> DEVICE void store_columns(const Job& job, const Task& task, Value value) {
+  const int column = PANEL * task.block + tile_column(0), stride = (job.out_columns + 3) & ~3;
+  float* out = job.out + i64(task.matrix) * job.m * stride + column;
+  UNROLL for (int i = 0; i < TILES; ++i)
+    UNROLL for (int r = 0; r < 4; ++r) {
+      int row = 16 * task.tile(i) + tile_row(r);
+      if (row < job.m && column < stride)
+        __stcs(reinterpret_cast<float4*>(out + i64(row) * stride),
+               make_float4(value(i, 0, r), value(i, 1, r), value(i, 2, r), value(i, 3, r)));
+    }
+}
+
+// The upper word of a double keeps its range and 20 bits, and sorts as an integer with NaN on top.
+DEVICE u32 upper_word(double x) { return __double2hiint(x) & 0x7fffffff; }
+DEVICE double from_upper_word(u32 word) { return __hiloint2double(word, 0); }
+constexpr u32 INFINITE = 0x7ff00000;
+
+// The 1-norm and the squared 2-norm of the column of this lane's number.
+DEVICE double2 column_norms(const Block& c, Team& team) {
+  UNROLL for (int q = 0; q < 4; ++q) {
+    float largest = 0.f, sum = 0.f, squares = 0.f;
+    UNROLL for (int k = 0; k < 4 * TILES; ++k) largest = fmaxf(largest, fabsf(c[k / 4].x[q][k % 4]));
+    UNROLL for (int d = 1; d < 4; d *= 2) largest = fmaxf(largest, __shfl_xor_sync(ALL_LANES, largest, d));
+    int exponent = exponent_of(largest);
+    UNROLL for (int k = 0; k < 4 * TILES; ++k) {
+      float x = c[k / 4].x[q][k % 4] * power_of_two(-exponent);
+      sum += fabsf(x), squares = fmaf(x, x, squares);
+    }
+    UNROLL for (int d = 1; d < 4; d *= 2)
+      sum += __shfl_xor_sync(ALL_LANES, sum, d), squares += __shfl_xor_sync(ALL_LANES, squares, d);
+    double unit = from_upper_word((exponent + 1023) << 20);
+    if ((lane_id() & 3) == q) shared().norms[warp_id()][lane_id()] = make_double2(sum * unit, squares * unit * unit);
+  }
+  __syncthreads();
+  double2 norms = {};
+  UNROLL for (int warp = 0; warp < WARPS; ++warp)
+    norms.x += shared().norms[warp][lane_id()].x, norms.y += shared().norms[warp][lane_id()].y;
+  __syncthreads();
+  if (!team.alone()) {
+    float2 words[1] = {make_float2(__uint_as_float(upper_word(norms.x)), __uint_as_float(upper_word(norms.y)))};
+    team.post(words);
+    norms = double2{};
+    team.collect<1>([&](int, float2 other) {
+      norms.x += from_upper_word(__float_as_uint(other.x)), norms.y += from_upper_word(__float_as_uint(other.y));
+    });
+  }
+  return norms;
+}
+
+// The 1-norm of the first `blocks` blocks of a matrix, as an upper word.
+DEVICE u32 leading_norm(const Job& job, int matrix, int blocks) {
+  u32 largest = 1, word;
+  for (int k = lane_id(); k < blocks; k += 32) {
+    do word = load_relaxed(job.norms + i64(matrix) * block_count(job) + k);
+    while (word == 0);
+    largest = max(largest, word);
+  }
+  return __reduce_max_sync(ALL_LANES, largest) - 1;
+}
+
+// How much care a task's columns need. The tolerance is a multiple of the matrix's 1-norm, which is at least
+// that of the columns up to these. An error of relative size e in these columns has a 1-norm of at most
+// e sqrt(m) times their largest 2-norm. `risk` is the ratio of the two, so it errs on the safe side.
+struct Care {
+  bool finite, negligible, split;
+  float growth;
+  int exponent;  // of this lane's column: times 2^exponent, its norm is in [2^11, 2^12)
+  bool is_zero;
+};
+
+DEVICE Care assess(const Block& c, const Job& job, const Task& task, Team& team) {
+  const double2 norms = column_norms(c, team);
+  const u32 own = __reduce_max_sync(ALL_LANES, upper_word(norms.x)), square = upper_word(norms.y);
+  if (threadIdx.x == 0 && task.member == 0)
+    store_relaxed(job.norms + i64(task.matrix) * block_count(job) + task.block, own + 1);
+  const u32 leading = max(own, leading_norm(job, task.matrix, task.block));
+  const double norm = from_upper_word(leading), largest = from_upper_word(__reduce_max_sync(ALL_LANES, square));
+  const float risk = sqrtf(float(job.m * largest / (norm * norm)));
+  Care care;
+  care.finite = leading < INFINITE;
+  care.negligible = own == 0 || risk < job.drop_limit;
+  care.split = !(risk < job.fp16_limit);
+  care.growth = fminf(fmaxf(job.growth_budget / risk, LEAST_GROWTH), MOST_GROWTH);
+  care.is_zero = square == 0;
+  care.exponent = care.is_zero ? 0 : NORM_EXPONENT - 1 - ((int(square >> 20) - 1023) >> 1);
+  return care;
+}

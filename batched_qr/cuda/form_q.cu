@@ -1,0 +1,31 @@
+// Forms Q from the V and T that `factor` left: each task applies the panels, last first, to 32 columns of I.
+#include "columns.cuh"
+#include "reflect.cuh"
+
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) form_q(const Job job) {
+  constexpr float ONE = 1 << (NORM_EXPONENT - 1);
+  const Task task = Task::take(job);
+  Team team(job, task);
+  if (leading_norm(job, task.matrix, block_count(job)) >= INFINITE)
+    return store_columns(job, task, [](int, int, int) { return not_a_number(); });
+
+  Block c = {};
+  UNROLL for (int q = 0; q < 4; ++q)
+    UNROLL for (int r = 0; r < 4; ++r)
+      if (task.in_diagonal_warp() && 16 * warp_id() + tile_row(r) == tile_column(q)) c[0].x[q][r] = ONE;
+
+  const int last = job.members - 1;  // the one member that took part in every panel
+  int side = 0;
+  ROLLED for (int panel = min(task.block, panel_count(job) - 1); panel >= 0; --panel) {
+    const u32 status = job.status[panel_index(job, task.matrix, last, panel)];
+    if (!(status & LIVE)) continue;
+    fetch_panel<true>(job, task, last, panel, status & HAS_LO, side);
+    await_copies<0>();
+    __syncwarp();
+    Reflectors v = fetched<true>(job, task, panel, side);
+    v.lowest = 0;
+    reflect<true, true>(c, v, team);
+    side ^= 1;
+  }
+  store_columns(job, task, [&](int i, int q, int r) { return c[i].x[q][r] / ONE; });
+}

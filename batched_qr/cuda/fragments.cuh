@@ -1,0 +1,124 @@
+// How matrices lie in registers, and their products on the tensor cores.
+//
+// Lane 4g + t holds columns 4g .. 4g + 3 of a 32-column block, so that global accesses are 16 bytes wide.
+// The tensor cores see the block transposed, with column 4g + q as row g of group q. Every 32 x 32 matrix
+// is permuted in that way along both axes, and so the permutation cancels in each product.
+//
+// SPLIT selects the precision: false rounds the operands to FP16; true writes each as the sum of two FP16
+// numbers and takes three products, which is as good as FP32.
+#pragma once
+#include "numbers.cuh"
+
+constexpr int PANEL = 32;
+
+// 16 rows by 32 columns: x[q][r] is at column tile_column(q), row tile_row(r).
+struct Tile { float x[4][4]; };
+DEVICE int tile_column(int q) { return (lane_id() & 28) + q; }
+DEVICE int tile_row(int r) { return 8 * (r >> 1) + 2 * (lane_id() & 3) + (r & 1); }
+
+// The same in FP16, as 8 x 8 blocks: [column group][upper or lower 8 rows]. `lo` is the rounding error of `hi`.
+struct TileHalves { u32 hi[4][2], lo[4][2]; };
+
+// In memory a block is 32 words, one from each lane.
+struct alignas(16) StoredTile { u32 block[4][2][32]; };
+struct alignas(16) StoredSquare { u32 hi[4][4][32], lo[4][4][32]; };
+
+// Groups 2p and 2p + 1 of a square's rows, as an A operand: [group][column group].
+struct SquareRows { u32 hi[2][4], lo[2][4]; };
+
+template <bool SPLIT> DEVICE void to_halves(float a, float b, u32& hi, u32& lo) {
+  hi = pack_halves(a, b);
+  float2 back = unpack_halves(hi);
+  lo = SPLIT ? pack_halves(a - back.x, b - back.y) : 0;
+}
+
+template <bool SPLIT> DEVICE TileHalves to_halves(const Tile& tile) {
+  TileHalves out;
+  UNROLL for (int q = 0; q < 4; ++q)
+    UNROLL for (int s = 0; s < 2; ++s)
+      to_halves<SPLIT>(tile.x[q][2 * s], tile.x[q][2 * s + 1], out.hi[q][s], out.lo[q][s]);
+  return out;
+}
+
+// What the tensor cores see of x.
+template <bool SPLIT> DEVICE float rounded(float x) {
+  u32 hi, lo;
+  to_halves<SPLIT>(x, 0.f, hi, lo);
+  return SPLIT ? unpack_halves(hi).x + unpack_halves(lo).x : unpack_halves(hi).x;
+}
+
+template <bool TRANSPOSE> DEVICE void load_tile(u32 (&x)[4][2], const StoredTile& from) {
+  UNROLL for (int q = 0; q < 4; q += 2)
+    load_blocks<TRANSPOSE>(x[q][0], x[q][1], x[q + 1][0], x[q + 1][1],
+                           reinterpret_cast<const uint4*>(from.block[q]) + lane_id());
+}
+
+DEVICE void store_tile(StoredTile& to, const u32 (&x)[4][2]) {
+  UNROLL for (int q = 0; q < 4; ++q)
+    UNROLL for (int s = 0; s < 2; ++s) to.block[q][s][lane_id()] = x[q][s];
+}
+
+// Row group q of a stored square, or of its transpose.
+template <bool TRANSPOSE> DEVICE void load_group(u32 (&x)[4], const u32 (&from)[4][4][32], int q) {
+  int other = lane_id() >> 3;
+  const u32* block = TRANSPOSE ? from[other][q] : from[q][other];
+  load_blocks<TRANSPOSE>(x[0], x[1], x[2], x[3], block + 4 * (lane_id() & 7));
+}
+
+template <bool SPLIT> DEVICE SquareRows load_rows(const StoredSquare& from, int p) {
+  SquareRows rows = {};
+  UNROLL for (int h = 0; h < 2; ++h) {
+    load_group<false>(rows.hi[h], from.hi, 2 * p + h);
+    if (SPLIT) load_group<false>(rows.lo[h], from.lo, 2 * p + h);
+  }
+  return rows;
+}
+
+// Each lane stores the row of its own number.
+DEVICE void store_row(StoredSquare& to, const float (&x)[PANEL]) {
+  int group = lane_id() & 3, word = lane_id() & 28;
+  UNROLL for (int q = 0; q < 4; ++q) {
+    u32 hi[4], lo[4];
+    UNROLL for (int t = 0; t < 4; ++t) to_halves<true>(x[8 * t + q], x[8 * t + 4 + q], hi[t], lo[t]);
+    *reinterpret_cast<uint4*>(&to.hi[group][q][word]) = make_uint4(hi[0], hi[1], hi[2], hi[3]);
+    *reinterpret_cast<uint4*>(&to.lo[group][q][word]) = make_uint4(lo[0], lo[1], lo[2], lo[3]);
+  }
+}
+
+// sum[q] += (column groups 2p and 2p + 1 of a)^T * (column group q of b).
+template <bool SPLIT> DEVICE void add_inner(float4 (&sum)[4], const TileHalves& a, int p, const TileHalves& b) {
+  UNROLL for (int q = 0; q < 4; ++q) {
+    auto product = [&](float4& d, const u32 (&x)[4][2], const u32 (&y)[4][2]) {
+      mma(d.x, d.y, d.z, d.w, x[2 * p][0], x[2 * p + 1][0], x[2 * p][1], x[2 * p + 1][1], y[q][0], y[q][1]);
+    };
+    if (SPLIT) {  // Truncation would bias a long sum, so the tensor cores get short ones, small terms first.
+      float4 d = {};
+      product(d, a.lo, b.hi), product(d, a.hi, b.lo), product(d, a.hi, b.hi);
+      sum[q].x += d.x, sum[q].y += d.y, sum[q].z += d.z, sum[q].w += d.w;
+    } else {
+      product(sum[q], a.hi, b.hi);
+    }
+  }
+}
+
+// d += y * b, where b[k] is the block that meets column group k of y.
+DEVICE void add_product(float4& d, const u32 (&y)[2][4], u32 b0, u32 b1, u32 b2, u32 b3) {
+  mma(d.x, d.y, d.z, d.w, y[0][0], y[1][0], y[0][1], y[1][1], b0, b1);
+  mma(d.x, d.y, d.z, d.w, y[0][2], y[1][2], y[0][3], y[1][3], b2, b3);
+}
+
+// The same, for rows 8s .. 8s + 7 of a tile whose blocks are transposed.
+DEVICE void add_product(float4& d, const u32 (&y)[2][4], const u32 (&b)[4][2], int s) {
+  add_product(d, y, b[0][s], b[1][s], b[2][s], b[3][s]);
+}
+
+// The part of a tile that one such product covers.
+DEVICE float4 quarter(const Tile& tile, int p, int s) {
+  return make_float4(tile.x[2 * p][2 * s], tile.x[2 * p][2 * s + 1],
+                     tile.x[2 * p + 1][2 * s], tile.x[2 * p + 1][2 * s + 1]);
+}
+
+DEVICE void set_quarter(Tile& tile, int p, int s, float4 d) {
+  tile.x[2 * p][2 * s] = d.x, tile.x[2 * p][2 * s + 1] = d.y;
+  tile.x[2 * p + 1][2 * s] = d.z, tile.x[2 * p + 1][2 * s + 1] = d.w;
+}

@@ -1,0 +1,30 @@
+// Scalar helpers.
+#pragma once
+#include "ptx.cuh"
+
+constexpr u32 ALL_LANES = 0xffffffffu;
+
+DEVICE int lane_id() { return threadIdx.x & 31; }
+DEVICE int warp_id() { return threadIdx.x >> 5; }
+template <class T> DEVICE T from_lane(T x, int lane) { return __shfl_sync(ALL_LANES, x, lane); }
+
+DEVICE float not_a_number() { return __int_as_float(0x7fc00000); }
+
+// 2^e, for e from -126 to 127.
+DEVICE float power_of_two(int e) { return __int_as_float((e + 127) << 23); }
+
+// floor(log2 |x|), held to where both 2^e and 2^-e are normal numbers.
+DEVICE int exponent_of(float x) { return min(max((__float_as_int(x) >> 23 & 255) - 127, -126), 126); }
+
+// 1 / sqrt(x), with one Newton step.
+DEVICE float refined_reciprocal_root(float x) {
+  float y = reciprocal_root(x);
+  return fmaf(0.5f * y, fmaf(-x * y, y, 1.f), y);
+}
+
+// A power of two that may lie outside the range of a float, as two factors.
+struct Scale {
+  float first, second;
+  DEVICE static Scale of(int e) { return {power_of_two(e / 2), power_of_two(e - e / 2)}; }
+  DEVICE float operator()(float x) const { return x * first * second; }
+};

@@ -1,0 +1,200 @@
+// Factors a task's own columns, from the diagonal down, in passes over their Gram matrix.
+//
+// A well-conditioned panel takes one pass. Otherwise the pass ends early, its reflectors are applied to the
+// other columns, and the next pass goes on from there. A pass of one column is plain Householder, so every
+// pass advances. Finished rows move out to `own.r`, and finished columns hold V_SCALE V.
+#pragma once
+#include "gram.cuh"
+#include "reflect.cuh"
+
+// A column whose remainder has shrunk is boosted by a power of two, back into FP16's range. What is still
+// faint at the limit is under 2^-39 of the column, far below FP32's rounding: a unit vector stands in for it.
+constexpr float FAINT = 64.f;  // a squared norm
+constexpr int BOOST_LIMIT = 30;
+
+// What each lane knows of the column of its own number.
+struct Boost {
+  int exponent;
+  float restore;
+};
+
+// Leaves P^T P in `total`, and the top of P in `top`.
+template <bool SPLIT> DEVICE void gram_matrix(const Block& c, const Task& task, u32 reach, Team& team) {
+  __syncwarp();
+  if (task.in_diagonal_warp())
+    UNROLL for (int r = 0; r < 4; ++r)
+      *reinterpret_cast<float4*>(shared().top(16 * warp_id() + tile_row(r)) + tile_column(0)) =
+          make_float4(rounded<SPLIT>(c[0].x[0][r]), rounded<SPLIT>(c[0].x[1][r]),
+                      rounded<SPLIT>(c[0].x[2][r]), rounded<SPLIT>(c[0].x[3][r]));
+  float4 sum[2][4] = {};
+  UNROLL for (int i = 0; i < TILES; ++i)
+    if (reach >> i & 1) {
+      TileHalves p = to_halves<SPLIT>(c[i]);
+      add_inner<SPLIT>(sum[0], p, 0, p), add_inner<SPLIT>(sum[1], p, 1, p);
+    }
+  store_partial(0, sum[0]), store_partial(1, sum[1]);
+  float2 x[2 * PAIRS];
+  sum_partials(x);
+  if (!team.alone()) {
+    auto top = [](int i) -> float2& {
+      int index = threadIdx.x + i * THREADS;
+      return reinterpret_cast<float2*>(shared().top(index >> 4))[index & 15];
+    };
+    UNROLL for (int i = 0; i < PAIRS; ++i) x[PAIRS + i] = task.has_diagonal() ? top(i) : make_float2(0.f, 0.f);
+    team.sum(x, lowest_member(task.block));
+    UNROLL for (int i = 0; i < PAIRS; ++i) top(i) = x[PAIRS + i];
+  }
+  store_total(x);
+}
+
+// Returns whether any column changed.
+DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pass& pass, Boost& boost) {
+  const int lane = lane_id();
+  const float square = shared().total[lane][lane];
+  const bool faint = lane >= pass.first && lane < pass.width && square < FAINT;
+  if (!__any_sync(ALL_LANES, faint)) return false;
+  int step = faint ? min(NORM_EXPONENT - 2 - exponent_of(square) / 2, BOOST_LIMIT - boost.exponent) : 0;
+  float factor = faint && step == 0 ? 0.f : power_of_two(step);
+  boost.exponent += step;
+  boost.restore = factor == 0.f ? 0.f : boost.restore * power_of_two(-step);
+  UNROLL for (int q = 0; q < 4; ++q) {
+    float mine = from_lane(factor, tile_column(q));
+    UNROLL for (int r = 0; r < 4; ++r) {
+      UNROLL for (int i = 0; i < TILES; ++i)
+        if (reach >> i & 1) c[i].x[q][r] *= mine;
+      if (mine == 0.f && task.in_diagonal_warp() && 16 * warp_id() + tile_row(r) == tile_column(q))
+        c[0].x[q][r] = power_of_two(NORM_EXPONENT - 1);
+    }
+  }
+  return true;
+}
+
+// Columns [first, end) become the part of P U^-1 below the diagonal.
+template <bool SPLIT> DEVICE void form_v(Block& c, const Task& task, u32 reach, int first, int end) {
+  const SquareRows u[2] = {load_rows<true>(shared().y, 0), load_rows<true>(shared().y, 1)};
+  bool done[4];
+  UNROLL for (int q = 0; q < 4; ++q) done[q] = tile_column(q) >= first && tile_column(q) < end;
+  UNROLL for (int i = 0; i < TILES; ++i)
+    if (reach >> i & 1) {
+      TileHalves b = to_halves<SPLIT>(c[i]);
+      UNROLL for (int s = 0; s < 2; ++s) {
+        UNROLL for (int q = 0; q < 4; ++q) {
+          b.hi[q][s] = transpose_block(b.hi[q][s]);
+          if (SPLIT) b.lo[q][s] = transpose_block(b.lo[q][s]);
+        }
+        UNROLL for (int p = 0; p < 2; ++p) {
+          float4 d = {}, old = quarter(c[i], p, s);
+          if (SPLIT) add_product(d, u[p].hi, b.lo, s);
+          add_product(d, u[p].lo, b.hi, s), add_product(d, u[p].hi, b.hi, s);
+          if (!done[2 * p]) d.x = old.x, d.y = old.y;
+          if (!done[2 * p + 1]) d.z = old.z, d.w = old.w;
+          set_quarter(c[i], p, s, d);
+        }
+      }
+    }
+  if (task.in_diagonal_warp())
+    UNROLL for (int q = 0; q < 4; ++q)
+      UNROLL for (int r = 0; r < 4; ++r)
+        if (done[q] && 16 * warp_id() + tile_row(r) <= tile_column(q)) c[0].x[q][r] = 0.f;
+}
+
+// Stores the reflectors before `end`, for the other tasks once they are `complete`, and leaves V^T V in `total`.
+template <bool SPLIT>
+DEVICE void store_v(const Block& c, const Job& job, const Task& task, u32 reach, int end, bool complete, Team& team) {
+  auto& buffers = shared().v[warp_id()];
+  const i64 index = v_index(job, task.matrix, task.block);
+  const bool needed_here = PANEL * task.block + end < job.n && end < PANEL;
+  float4 sum[2][4] = {};
+  UNROLL for (int i = 0; i < TILES; ++i)
+    if (reach >> i & 1) {
+      TileHalves below = to_halves<SPLIT>(c[i]);
+      UNROLL for (int q = 0; q < 4; ++q)
+        if (tile_column(q) >= end) below.hi[q][0] = below.hi[q][1] = below.lo[q][0] = below.lo[q][1] = 0;
+      TileHalves v = below;
+      if (i == 0 && task.in_diagonal_warp())
+        UNROLL for (int q = 0; q < 4; ++q)
+          UNROLL for (int s = 0; s < 2; ++s) {
+            int gap = tile_column(q) < end ? tile_column(q) - 16 * warp_id() - tile_row(2 * s) : -1;
+            v.hi[q][s] |= pack_halves(gap == 0 ? V_SCALE : 0.f, gap == 1 ? V_SCALE : 0.f);
+          }
+      if (complete) store_tile(job.v_hi[index + task.tile(i)], v.hi);
+      if (complete && SPLIT) store_tile(job.v_lo[index + task.tile(i)], v.lo);
+      if (needed_here) store_tile(buffers[0][i], v.hi);
+      if (needed_here && SPLIT) store_tile(buffers[1][i], v.lo);
+      add_inner<SPLIT>(sum[0], v, 0, below), add_inner<SPLIT>(sum[1], v, 1, below);
+    }
+  store_partial(0, sum[0]), store_partial(1, sum[1]);
+  float2 x[PAIRS];
+  sum_partials(x);
+  team.sum(x, lowest_member(task.block));
+  store_total(x);
+}
+
+// One warp builds T, and publishes a complete panel.
+template <bool SPLIT> DEVICE void finish_pass(const Job& job, const Task& task, const Pass& pass, int end) {
+  const int lane = lane_id();
+  const float tau = triangle();
+  const u32 live = __ballot_sync(ALL_LANES, tau != 0.f);
+  if (end == pass.width) {
+    i64 index = panel_index(job, task.matrix, task.member, task.block);
+    __syncwarp();
+    UNROLL for (int i = 0; i < 256; i += 32)
+      reinterpret_cast<uint4*>(job.t + index)[i + lane] = reinterpret_cast<const uint4*>(&shared().own.t)[i + lane];
+    __syncwarp();
+    if (lane == 0) store_release(job.status + index, READY | (live ? LIVE : 0) | (SPLIT ? HAS_LO : 0));
+    if (task.has_diagonal() && lane < end)
+      job.tau[i64(task.matrix) * min(job.m, job.n) + PANEL * task.block + lane] = tau;
+  }
+  // With nothing below the diagonal there is no reflection, as in LAPACK, so the row keeps its sign.
+  for (u32 rows = ~live >> pass.first << pass.first; rows && __ffs(rows) <= end; rows &= rows - 1)
+    shared().own.r[__ffs(rows) - 1][lane] *= -1.f;
+}
+
+// Rows [first, end) of the columns from `end` on are part of R now.
+DEVICE void retire_rows(Tile& tile, int first, int end, float restore) {
+  UNROLL for (int q = 0; q < 4; ++q) {
+    float mine = from_lane(restore, tile_column(q));
+    UNROLL for (int r = 0; r < 4; ++r) {
+      int row = 16 * warp_id() + tile_row(r);
+      if (row < first || row >= end || tile_column(q) < end) continue;
+      shared().own.r[row][tile_column(q)] = tile.x[q][r] * mine;
+      tile.x[q][r] = 0.f;
+    }
+  }
+}
+
+// The warps that do the serial work lend it the registers of their tiles.
+template <class Work> DEVICE void with_spare_registers(Block& c, Work work) {
+  constexpr bool TIGHT = 65536 / (RESIDENT * THREADS) < 16 * TILES + 96;
+  float4* parked = reinterpret_cast<float4*>(shared().v[warp_id()]) + lane_id();
+  UNROLL for (int k = 0; k < 4 * TILES && TIGHT; ++k) parked[32 * k] = quarter(c[k / 4], k / 2 % 2, k % 2);
+  work();
+  __syncwarp();
+  UNROLL for (int k = 0; k < 4 * TILES && TIGHT; ++k) set_quarter(c[k / 4], k / 2 % 2, k % 2, parked[32 * k]);
+}
+
+template <bool SPLIT>
+DEVICE void factor_panel(Block& c, const Job& job, const Task& task, Team& team, float growth, bool is_zero) {
+  const u32 reach = task.reach(job, task.block);
+  Pass pass = {0, min(PANEL, min(job.m, job.n) - PANEL * task.block), growth};
+  Boost boost = {is_zero ? BOOST_LIMIT : 0, 1.f};
+  ROLLED while (pass.first < pass.width) {
+    gram_matrix<SPLIT>(c, task, reach, team);
+    if (boost_faint_columns(c, task, reach, pass, boost)) continue;
+    if (warp_id() == CHOLESKY_WARP || warp_id() == LU_WARP)
+      with_spare_registers(c, [&] { warp_id() == LU_WARP ? lower_upper(pass, boost.restore) : cholesky(pass); });
+    __syncthreads();
+    const int end = shared().end;
+    form_v<SPLIT>(c, task, reach, pass.first, end);
+    store_v<SPLIT>(c, job, task, reach, end, end == pass.width, team);
+    if (warp_id() == LU_WARP) finish_pass<SPLIT>(job, task, pass, end);
+    __syncthreads();
+    if (end < PANEL && PANEL * task.block + end < job.n) {
+      auto& v = shared().v[warp_id()];
+      reflect<SPLIT>(c, {v[0], v[1], &shared().own.t, reach, lowest_member(task.block), pass.first, end}, team);
+      if (task.in_diagonal_warp()) retire_rows(c[0], pass.first, end, boost.restore);
+      __syncwarp();
+    }
+    pass.first = end;
+  }
+}

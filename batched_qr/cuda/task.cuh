@@ -1,0 +1,114 @@
+// A task is one block of 32 columns of one matrix, kept in registers from its load to its store.
+// When the rows outnumber one thread block's registers, a team of thread blocks shares the task.
+// WARPS, TILES (of 16 rows, per warp), RESIDENT (thread blocks per SM) and TEAMS come from the launcher.
+#pragma once
+#include "fragments.cuh"
+
+constexpr int THREADS = 32 * WARPS, SPAN = WARPS * TILES, ROWS = 16 * SPAN;
+static_assert(WARPS == 4 || WARPS == 8 || WARPS == 16, "a square's 512 pairs are shared out evenly");
+
+// Powers of two that keep both halves of each operand within FP16's normal range.
+constexpr int NORM_EXPONENT = 12;  // every column's 2-norm starts just under 2^12
+constexpr float V_SCALE = 4096.f;  // |v| <= 1
+constexpr float T_SCALE = 1024.f;  // |t| <= 33
+
+// What a finished panel says of itself.
+constexpr u32 READY = 1, LIVE = 2, HAS_LO = 4;
+
+struct Job {
+  const float* a;
+  float* out;  // H or Q: row-major, with rows padded to a multiple of 4
+  float* tau;
+  StoredTile* v_hi;
+  StoredTile* v_lo;
+  StoredSquare* t;
+  // The next four start as zeros.
+  u32* status;  // [matrix][member][block]
+  u32* norms;   // [matrix][block]: the block's 1-norm, as the upper word of a double, plus one
+  u32* ticket;
+  ulonglong2* mail;
+  i64 a_matrix, a_row, a_column;  // strides
+  int batch, m, n, out_columns, members, wave;
+  float fp16_limit, drop_limit, growth_budget;  // see columns.cuh
+};
+
+struct Shared {
+  StoredTile v[WARPS][2][TILES];  // each warp's own rows of V: hi and lo, or this panel's hi and the next's
+  union {
+    float4 partial[WARPS][2][4][32];
+    double2 norms[WARPS][PANEL];
+    struct { float pivot_row[PANEL][PANEL], r[PANEL][PANEL], inverse[PANEL][PANEL]; } gram;
+  };
+  union {
+    StoredSquare w;
+    float total[PANEL][PANEL + 4];
+  };
+  StoredSquare y;
+  union {
+    StoredSquare t[2];
+    struct { StoredSquare t; float r[PANEL][PANEL]; } own;
+  };
+  u32 ticket;
+  int end;
+
+  // The panel's top 32 rows, in the idle V buffers of the two warps that hold them.
+  DEVICE float* top(int row) { return reinterpret_cast<float*>(v[row >> 4]) + PANEL * (row & 15); }
+};
+static_assert(sizeof(Shared) == SHARED_BYTES, "the launcher must ask for this much");
+
+DEVICE Shared& shared() { return shared_memory<Shared>(); }
+
+using Block = Tile[TILES];
+
+struct Task {
+  u32 ticket;
+  int matrix, block, member;
+  int shift;  // rotates the tiles, so that the diagonal is in tile 0 of warps 0 and 1
+
+  // Tasks start in ticket order and wait only for lower tickets or for their own team, so none waits
+  // for ever. A wave of matrices advances block by block, which keeps their V in L2.
+  DEVICE static Task take(const Job& job) {
+    if (threadIdx.x == 0) shared().ticket = atomicAdd(job.ticket, 1u);
+    __syncthreads();
+    Task task;
+    task.ticket = shared().ticket;
+    u32 members = TEAMS ? job.members : 1, index = task.ticket / members;
+    u32 per_wave = job.wave * ((job.out_columns + PANEL - 1) / PANEL), within = index % per_wave;
+    u32 first = index / per_wave * job.wave, size = min(u32(job.wave), job.batch - first);
+    task.member = task.ticket % members;
+    task.block = within / size;
+    task.matrix = first + within % size;
+    task.shift = task.has_diagonal() ? 2 * task.block - task.member * SPAN : 0;
+    return task;
+  }
+
+  DEVICE bool has_diagonal() const { return 2 * block / SPAN == member; }
+  DEVICE bool in_diagonal_warp() const { return has_diagonal() && warp_id() < 2; }
+
+  // Which 16 rows of the matrix this warp's tile i holds.
+  DEVICE int tile(int i) const {
+    int local = shift + i * WARPS + warp_id();
+    return member * SPAN + (local < SPAN ? local : local - SPAN);
+  }
+
+  // Bit i says whether the panel's reflectors reach tile i.
+  DEVICE u32 reach(const Job& job, int panel) const {
+    u32 mask = 0;
+    UNROLL for (int i = 0; i < TILES; ++i) mask |= u32(tile(i) >= 2 * panel && 16 * tile(i) < job.m) << i;
+    return mask;
+  }
+};
+
+DEVICE int block_count(const Job& job) { return (job.n + PANEL - 1) / PANEL; }
+DEVICE int panel_count(const Job& job) { return (min(job.m, job.n) + PANEL - 1) / PANEL; }
+
+// Where a member keeps a panel's status and T.
+DEVICE i64 panel_index(const Job& job, int matrix, int member, int panel) {
+  return (i64(matrix) * (TEAMS ? job.members : 1) + member) * panel_count(job) + panel;
+}
+
+// Where tile 0 of a panel's V would be. Tiles above the diagonal take no room.
+DEVICE i64 v_index(const Job& job, int matrix, int panel) {
+  i64 tiles = (job.m + 15) / 16, panels = panel_count(job);
+  return matrix * panels * (tiles - panels + 1) + panel * (tiles - panel - 1);
+}

@@ -1,0 +1,108 @@
+"""Loads and launches kernels through the CUDA driver, at a few microseconds a launch.
+
+`queue` is the driver's handle of the work queue to launch on; 0 is the device's default one.
+"""
+
+import ctypes
+import functools
+import struct
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+import torch
+
+from batched_qr.compiler import cached_cubin, compiler_options
+
+_SHARED_OPT_IN, _DYNAMIC_SHARED_SIZE, _SHARED_PER_SM = 97, 8, 81  # the driver's attribute numbers
+_LAUNCH_CONFIG = "7IPPI4x"  # CUlaunchConfig: grid, block, shared bytes, queue, attributes and their count
+
+# launch(thread blocks, queue, *the fields of the kernel's one argument)
+Launch = Callable[..., None]
+
+
+class Device(Protocol):
+    """What the routes need of a GPU."""
+
+    sm_count: int
+    shared_per_block: int
+    shared_per_sm: int
+
+    def kernel(self, file: str, name: str, defines: Mapping[str, int], fields: str) -> Launch:
+        """`defines` holds WARPS and any SHARED_BYTES; `fields` is the argument's format for `struct`."""
+
+    def zero(self, address: int, words: int, queue: int) -> None: ...
+
+
+@functools.cache
+def _libcuda() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def _call(function: str, *arguments: Any) -> None:
+    if status := getattr(_libcuda(), function)(*arguments):
+        text = ctypes.c_char_p()
+        _libcuda().cuGetErrorString(status, ctypes.byref(text))
+        raise RuntimeError(f"{function} failed: {(text.value or b'unknown error').decode()} ({status}).")
+
+
+class Gpu:
+    def __init__(self, index: int) -> None:
+        card = torch.cuda.get_device_properties(index)
+        if card.major < 8:
+            raise RuntimeError(f"{card.name} is sm_{card.major}{card.minor}, and these kernels need sm_80.")
+        self._architecture = f"sm_{card.major}{card.minor}"
+        self._handle, self._context = ctypes.c_int(), ctypes.c_void_p()
+        _call("cuInit", 0)
+        _call("cuDeviceGet", ctypes.byref(self._handle), index)
+        _call("cuDevicePrimaryCtxRetain", ctypes.byref(self._context), self._handle)
+        self.sm_count: int = card.multi_processor_count
+        self.shared_per_block = self._attribute(_SHARED_OPT_IN)
+        self.shared_per_sm = self._attribute(_SHARED_PER_SM)
+        self._kernels: dict[str, Launch] = {}
+
+    def kernel(self, file: str, name: str, defines: Mapping[str, int], fields: str) -> Launch:
+        if (key := f"{name} {defines}") not in self._kernels:
+            module, function = ctypes.c_void_p(), ctypes.c_void_p()
+            shared = defines.get("SHARED_BYTES", 0)
+            cubin = cached_cubin(file, compiler_options(self._architecture, defines))
+            self._in_context("cuModuleLoadData", ctypes.byref(module), cubin)
+            self._in_context("cuModuleGetFunction", ctypes.byref(function), module, name.encode())
+            self._in_context("cuFuncSetAttribute", function, _DYNAMIC_SHARED_SIZE, shared)
+            self._kernels[key] = self._launcher(function, 32 * defines["WARPS"], shared, fields)
+        return self._kernels[key]
+
+    def zero(self, address: int, words: int, queue: int) -> None:
+        arguments = ctypes.c_void_p(address), 0, ctypes.c_size_t(words), ctypes.c_void_p(queue)
+        self._in_context("cuMemsetD32Async", *arguments)
+
+    def _launcher(self, function: ctypes.c_void_p, threads: int, shared: int, fields: str) -> Launch:
+        layout = struct.Struct(_LAUNCH_CONFIG + fields)
+        buffer = ctypes.create_string_buffer(layout.size + 8)
+        parameters = (ctypes.c_void_p * 1)(ctypes.addressof(buffer) + struct.calcsize(_LAUNCH_CONFIG))
+        fill, send, lock = layout.pack_into, _libcuda().cuLaunchKernelEx, threading.Lock()
+
+        def launch(blocks: int, queue: int, *values: float) -> None:
+            with lock:
+                fill(buffer, 0, blocks, 1, 1, threads, 1, 1, shared, queue, 0, 0, *values)
+                if send(buffer, function, parameters, None):  # perhaps another device is current, or none
+                    self._in_context("cuLaunchKernelEx", buffer, function, parameters, None)
+
+        return launch
+
+    def _attribute(self, number: int) -> int:
+        value = ctypes.c_int()
+        _call("cuDeviceGetAttribute", ctypes.byref(value), number, self._handle)
+        return value.value
+
+    def _in_context(self, function: str, *arguments: Any) -> None:
+        _call("cuCtxPushCurrent_v2", self._context)
+        try:
+            _call(function, *arguments)
+        finally:
+            _call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
+
+
+@functools.cache
+def gpu(index: int) -> Gpu:
+    return Gpu(index)

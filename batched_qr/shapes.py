@@ -1,0 +1,64 @@
+"""How many rows a thread block holds, and how many matrices advance together."""
+
+from typing import NamedTuple
+
+from batched_qr.driver import Device
+
+WARPS_192 = 4  # knob: group=small device=cuda values=4,8
+WARPS_384 = 8  # knob: group=small device=cuda values=4,8
+WARPS_512 = 8  # knob: group=batch device=cuda values=4,8
+WARPS_1024 = 16  # knob: group=batch device=cuda values=8,16
+TEAM_ROWS = 1024  # knob: group=team device=cuda values=512,1024
+TEAM_WARPS = 16  # knob: group=team device=cuda values=8,16
+WAVE_TASKS = 3  # knob: group=wave device=cuda values=1,2,3,4,6
+
+_RESERVED_SHARED = 1024  # bytes that the driver keeps for each thread block
+
+
+class Shape(NamedTuple):
+    """A thread block of `warps` warps, each with `tiles` tiles of 16 rows."""
+
+    warps: int
+    tiles: int
+
+    @property
+    def rows(self) -> int:
+        return 16 * self.warps * self.tiles
+
+    @property
+    def shared_bytes(self) -> int:
+        """sizeof(Shared) in cuda/task.cuh, which asserts it."""
+        return 2048 * self.warps * self.tiles + 4096 * self.warps + 16912
+
+    def resident(self, device: Device) -> int:
+        """Thread blocks per SM, at no fewer than 128 registers a thread."""
+        by_registers = 65536 // (32 * self.warps * max(128, 16 * self.tiles + 64))
+        return min(by_registers, device.shared_per_sm // (self.shared_bytes + _RESERVED_SHARED))
+
+
+def _holding(rows: int, warps: int) -> Shape:
+    return Shape(warps, -(-rows // (16 * warps)))
+
+
+SOLO_SHAPES = [
+    Shape(4, 1),
+    _holding(192, WARPS_192),
+    Shape(4, 4),
+    _holding(384, WARPS_384),
+    _holding(512, WARPS_512),
+    _holding(768, WARPS_1024),
+    _holding(1024, WARPS_1024),
+]
+TEAM_SHAPES = [_holding(TEAM_ROWS, TEAM_WARPS), Shape(8, 4), Shape(4, 4)]
+
+
+def choose_shape(device: Device, m: int) -> Shape:
+    """The smallest shape that holds m rows, or else a team's, of those that the card has room for."""
+    options = [shape for shape in SOLO_SHAPES if shape.rows >= m] + TEAM_SHAPES
+    return next(shape for shape in options if shape.shared_bytes <= device.shared_per_block)
+
+
+def wave_size(batch: int, teams_at_once: int) -> int:
+    """Few enough matrices that their V stays in L2, and enough that tasks seldom wait for a panel."""
+    waves = max(1, round(batch * WAVE_TASKS / teams_at_once))
+    return -(-batch // min(waves, batch))
