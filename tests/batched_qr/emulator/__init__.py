@@ -1,0 +1,61 @@
+"""A `Device` that runs the real CUDA sources on the CPU, compiled by g++ against stand-ins for the GPU."""
+
+import ctypes
+import functools
+import hashlib
+import itertools
+import platform
+import struct
+import subprocess
+import tempfile
+from pathlib import Path
+
+from filelock import FileLock
+
+from batched_qr.sources import SOURCES
+
+HERE = Path(__file__).parent
+CACHE = HERE.parents[2] / "build" / "emulator"
+FLAGS = "-std=c++17 -O1 -march=native -fno-strict-aliasing -fPIC -shared -fvisibility=hidden -U_FORTIFY_SOURCE"
+FAULTS = {1: "the grid is stuck", 2: "the argument has the wrong size"}
+
+
+@functools.cache
+def build(file, name, macros):
+    files = SOURCES | {n: (HERE / n).read_text() for n in ("ptx.cuh", "fibers.h", "launch.cpp")}
+    key = hashlib.sha256(repr((sorted(files.items()), name, macros, FLAGS, platform.node())).encode())
+    library = CACHE / f"{name}-{key.hexdigest()[:16]}.so"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{library}.lock"), tempfile.TemporaryDirectory(dir=CACHE) as folder:
+        if not library.exists():
+            for path, text in files.items():
+                Path(folder, path).write_text(text)
+            command = ["g++", *FLAGS.split(), *macros, f'-DSOURCE="{file}"', f"-DKERNEL={name}", "launch.cpp"]
+            subprocess.run([*command, "-o", "kernel.so"], cwd=folder, check=True)
+            Path(folder, "kernel.so").rename(library)
+    return ctypes.CDLL(str(library))
+
+
+class Emulator:
+    """By default a card with an H100's shared memory. Each launch gets another order of warps."""
+
+    def __init__(self, sm_count=4, shared_kib=228):
+        self.sm_count = sm_count
+        self.shared_per_sm = 1024 * shared_kib
+        self.shared_per_block = self.shared_per_sm - 1024
+        self.seeds = itertools.count()
+
+    def kernel(self, file, name, defines, fields):
+        library = build(file, name, tuple(f"-D{key}={value}" for key, value in defines.items()))
+        shared = defines.get("SHARED_BYTES", 0)
+        assert shared <= self.shared_per_block
+
+        def launch(blocks, queue, *values):
+            argument = struct.pack(fields, *values)
+            fault = library.launch(argument, len(argument), blocks, shared, self.sm_count, next(self.seeds))
+            assert not fault, FAULTS[fault]
+
+        return launch
+
+    def zero(self, address, words, queue):
+        ctypes.memset(address, 0, 4 * words)
