@@ -7,6 +7,7 @@ constexpr int STAGES = 3;  // knob: group=pipeline values=2,3,4
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from harness.sources import SourceError, Sources, split_lines
 
@@ -29,13 +30,8 @@ class Knob:
 
 
 def find_knobs(sources: Sources) -> list[Knob]:
-    return [
-        knob
-        for path, text in sorted(sources.items())
-        if "knob:" in text and not path.endswith(".md")
-        for index, line in enumerate(split_lines(text))
-        if (knob := _read_knob(path, index, line))
-    ]
+    paths = (path for path in sorted(sources) if "knob:" in sources[path] and not path.endswith(".md"))
+    return [knob for path in paths for knob in _knobs_in(path, sources[path])]
 
 
 def set_knobs(sources: Sources, settings: Mapping[str, str]) -> Sources:
@@ -60,6 +56,12 @@ def set_knobs(sources: Sources, settings: Mapping[str, str]) -> Sources:
 def _spell(knob: Knob, value: str) -> str:
     """The declared spelling of a value: a shell drops quotes, and Python's `True` is C++'s `true`."""
     return next((known for known in knob.values if known.strip("\"'").lower() == value.lower()), value)
+
+
+@lru_cache(maxsize=64)
+def _knobs_in(path: str, text: str) -> tuple[Knob, ...]:
+    found = (_read_knob(path, index, line) for index, line in enumerate(split_lines(text)) if "knob:" in line)
+    return tuple(filter(None, found))
 
 
 def _read_knob(path: str, index: int, line: str) -> Knob | None:

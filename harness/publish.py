@@ -3,7 +3,15 @@
 from harness.errors import UsageError
 from harness.files import write_atomically
 from harness.records import Experiment
-from harness.sources import SUBMISSION, Sources, changed_paths, digest, read_sources, write_sources
+from harness.sources import (
+    SUBMISSION,
+    Sources,
+    changed_paths,
+    digest,
+    read_sources,
+    snapshot_id,
+    write_sources,
+)
 from harness.variants import sync_variants
 from harness.views import log
 from harness.workspace import Workspace
@@ -48,15 +56,18 @@ class Publisher:
         """Only if no file that would change holds an edit which the champion lacks."""
         workspace = self.workspace
         working = read_sources(workspace.root, workspace.config.package)
-        for snapshot in filter(None, (workspace.state.synced, champion.parent, champion.sources)):
-            old = workspace.snapshots.load(snapshot)
-            paths = changed_paths(old, new)
-            if not paths and working != new:
-                continue
-            if all(working.get(path) in (old.get(path), new.get(path)) for path in paths):
-                write_sources(workspace.root, new, paths)
-                return True
-        return False
+        if list(new) == [SUBMISSION] != list(working):
+            return False  # a single file won, and must not take the package's place
+        # Sources that were tried, as they are or with knobs set, hold no edit that the champion lacks.
+        tried = snapshot_id(working) in (champion.parent, champion.sources)
+        if not (tried or workspace.state.synced):
+            return False
+        old = working if tried else workspace.snapshots.load(workspace.state.synced)
+        paths = changed_paths(old, new)
+        if any(working.get(path) not in (old.get(path), new.get(path)) for path in paths):
+            return False
+        write_sources(workspace.root, new, paths)
+        return True
 
     def _write_submission(self, champion: Experiment, text: str) -> None:
         path = self.workspace.root / SUBMISSION

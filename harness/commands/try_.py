@@ -14,7 +14,7 @@ from harness.evaluation.plan import select_cases
 from harness.lab import Attempt, KernelFailed, Lab
 from harness.profiling import profile_experiment
 from harness.records import FAILED
-from harness.sources import SUBMISSION, Sources, digest
+from harness.sources import SUBMISSION, Sources, digest, snapshot_id
 from harness.tries import Try
 from harness.views.profile import text_digest
 from harness.views.text import say, warn
@@ -91,7 +91,7 @@ def _try(lab: Lab, item: Try, working: Sources) -> int:
     name = tries.open_family(workspace, item)
     cases = select_cases(lab.problem, lab.benchmarks, item.cases) if item.cases else ()
     sources, start = tries.gather(workspace, item, working)
-    if not (state.experiments or cases) and sources != working:
+    if not (state.champion or cases) and sources != working and snapshot_id(working) not in state.tried:
         lab.seed()
         sources, start = tries.gather(workspace, item, working)
     # As the parent of a tuned copy, the working sources can follow it if it is promoted.

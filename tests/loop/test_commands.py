@@ -74,6 +74,13 @@ def test_a_queue_goes_on_after_failures(autoresearch, root, tmp_path):
     assert len(list(root.glob("profiles/0003-*.md"))) == 1
 
 
+def test_a_single_file_that_wins_leaves_the_package_alone(autoresearch, root, started, tmp_path):
+    (tmp_path / "rival.py").write_text("def custom_kernel(n):\n    return n / 2\n")
+    assert "does not follow" in autoresearch("try", "mine", "--note", "x", "--from", tmp_path / "rival.py")
+    assert (root / "submission.py").read_text() == (tmp_path / "rival.py").read_text()
+    assert Workspace(root).working_sources() == KERNEL
+
+
 def test_a_judged_file_is_tried_again_only_on_request(autoresearch, root, started):
     edit(root / ENTRY, "= 1.0", "= 1.1")
     autoresearch("try", "mine", "--note", "slower")
