@@ -47,7 +47,8 @@ def show(result: dict[str, str]) -> None:
             case = key.removesuffix("spec")
             if f"{case}mean" in result:
                 means.append(float(result[f"{case}mean"]) / 1e3)
-                outcome = f"{means[-1]:12,.1f} µs ± {float(result[f'{case}err']) / 1e3:.1f}, {result[f'{case}runs']} runs"
+                error, runs = float(result[f"{case}err"]) / 1e3, result[f"{case}runs"]
+                outcome = f"{means[-1]:12,.1f} µs ± {error:.1f}, {runs} runs"
             else:
                 outcome = f"{result.get(f'{case}status', 'no result')} {result.get(f'{case}error', '')}"
             print(f"{spec:66} {outcome}")
@@ -69,9 +70,7 @@ def main() -> int:
     began = time.monotonic()
     result = run(options.problem, options.file, options.mode, options.cases, options.seed)
     show(result)
-    print(
-        f"check: {result.get('check', 'none, for eval.py stopped early')}, in {time.monotonic() - began:.0f} s"
-    )
+    print(f"check: {result.get('check', 'eval.py stopped early')}, in {time.monotonic() - began:.0f} s")
     return 0 if result.get("check") == "pass" else 1
 
 

@@ -60,9 +60,10 @@ def load(recording: Path) -> tuple[Device, list[Round]]:
 def measured_offset(timings: Sequence[Timing]) -> float:
     """The spread of one case's log ratio over the rounds, less what sampling explains."""
     spread = statistics.fmean(change(timing).log_speedup ** 2 for timing in timings)
-    sampling = statistics.fmean(statistics.variance(_ratios(t)) / len(t.samples) for t in timings)
+    # Both estimates of the sampling error run high. The smaller leaves the larger offset.
+    plain = statistics.fmean(statistics.variance(_ratios(t)) / len(t.samples) for t in timings)
     return math.sqrt(
-        max(0.0, spread - min(sampling, statistics.fmean(sampling_error(_ratios(t)) ** 2 for t in timings)))
+        max(0.0, spread - min(plain, statistics.fmean(sampling_error(_ratios(t)) ** 2 for t in timings)))
     )
 
 
@@ -128,8 +129,8 @@ def simulate(recording: Path, trials: int) -> None:
         scatter = statistics.fmean(statistics.stdev(_ratios(timing)) for timing in timings)
         seen = " ".join(f"{change(timing).log_speedup:+.2%}" for timing in timings[:6])
         print(
-            f"{first.case.name:28} {first.us:9,.1f} {statistics.fmean(len(t.samples) for t in timings):7.0f} "
-            f"{host:5.2f} {scatter:11.2%} {measured_offset(timings):7.2%} {process_offset(host):8.2%}  {seen}"
+            f"{first.case.name:28} {first.us:9,.1f} {len(first.samples):7} {host:5.2f} {scatter:11.2%} "
+            f"{measured_offset(timings):7.2%} {process_offset(host):8.2%}  {seen}"
         )
     names, whole = [timing.case.name for timing in rounds[0]], -math.log(1 - GAIN)
     print(f"promoted against itself: {promotion_rate(device, rounds, {}, trials):.2%} of {trials}")
@@ -137,7 +138,8 @@ def simulate(recording: Path, trials: int) -> None:
         f"2% on every case: {promotion_rate(device, rounds, dict.fromkeys(names, whole), trials):.1%} of {trials}"
     )
     each = [promotion_rate(device, rounds, {name: whole * len(names)}, trials // 10 or 1) for name in names]
-    print(f"2% of the score from one case: {statistics.fmean(each):.1%} on average, {min(each):.1%} at worst")
+    mean, worst = statistics.fmean(each), min(each)
+    print(f"2% of the score from one case: {mean:.1%} on average, {worst:.1%} at worst")
 
 
 def _ratios(timing: Timing) -> list[float]:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import secrets
+import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -30,6 +31,7 @@ _CASES_HELP = (
     "An index (3, or 0,1,2), a filter (n=512) or a case of your own (batch=4,n=100,case=band,cond=2,seed=7). "
     "May be repeated."
 )
+_LOG_WIDTH = 160
 _UNLESS_CASES = "On unless --cases is given."
 
 
@@ -92,7 +94,8 @@ def command(
     else:
         if evaluation.profiles:
             say(text_digest(dataclasses.replace(evaluation, notes=())) + "\n")
-        print_evaluation(Console(highlight=False), evaluation, problem, each_check=verbose)
+        console = Console(highlight=False, width=None if sys.stdout.isatty() else _LOG_WIDTH)
+        print_evaluation(console, evaluation, problem, each_check=verbose)
     raise typer.Exit(0 if evaluation.passed else 2 if evaluation.outcome is Outcome.RIVAL_FAILED else 1)
 
 

@@ -36,7 +36,7 @@ class Entrant:
         files = {**problem.support_files, "submission.py": source}
         self.child.send("open", kind=bench.device.kind, files=files, writes_input=problem.writes_input)
 
-    def restrict(self, limits: Limits, deadline: float) -> None:
+    def restrict(self, limits: Limits, deadline: float = math.inf) -> None:
         self._limits, self._deadline = limits, deadline
         self.child.limit(limits.output_bytes, limits.host_memory_bytes or machine_memory() // 2)
 

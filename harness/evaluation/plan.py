@@ -9,8 +9,10 @@ from pathlib import Path
 from harness.errors import UsageError
 from harness.protocols import Problem
 from harness.results import Argument, Case, Device, Request
+from harness.sources import read_text
 
 EXTRA_GATE_FILE = "gate.txt"
+_SYNONYMS = {"family": "case"}  # the contest calls an input's family its case
 
 
 def full_request(
@@ -37,6 +39,7 @@ def parse_arguments(text: str) -> dict[str, Argument]:
                 f"Cannot read {part.strip()!r} in {text.strip()!r}. Write key=value, as in n=512."
             )
         key = pair[1].lower()
+        key = _SYNONYMS.get(key, key)
         if key in args:
             raise UsageError(f"{key} is given twice in {text.strip()!r}.")
         args[key] = _value(pair[2])
@@ -65,7 +68,8 @@ def select_cases(problem: Problem, cases: Sequence[Case], selectors: Sequence[st
             indices = [int(index) for index in selector.split(",")]
             if max(indices) >= len(cases):
                 raise UsageError(
-                    f"There is no case {max(indices)}: indices run from 0 to {len(cases) - 1}. For a size, write n=512."
+                    f"There is no case {max(indices)}: indices run from 0 to {len(cases) - 1}. "
+                    "For a size, write n=512."
                 )
             chosen += [cases[index] for index in indices]
         elif found := matching(cases, selector):
@@ -82,12 +86,7 @@ def select_cases(problem: Problem, cases: Sequence[Case], selectors: Sequence[st
 def read_extra_gate(problem: Problem, workspace: Path) -> tuple[Case, ...]:
     """The workspace's own gate cases: one a line, with `#` comments. The file is optional."""
     path = workspace / EXTRA_GATE_FILE
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except FileNotFoundError:
-        return ()
-    except (OSError, UnicodeDecodeError) as error:
-        raise UsageError(f"Cannot read {path} as UTF-8 text: {error}") from error
+    lines = read_text(path).split("\n") if path.exists() else []
     cases = []
     for number, line in enumerate(lines, 1):
         if text := line.partition("#")[0].strip():

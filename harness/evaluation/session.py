@@ -111,35 +111,40 @@ class Session:
 
     def _load(self, _: Case) -> _Shares:
         """The rival compiles beside the candidate, and both are ready before anything is timed."""
-        rival = self._kept.rival
-        current = (
-            rival
-            and rival.child.alive
-            and (rival.source, rival.problem_spec) == (self._rival_source, self._problem.spec)
-        )
-        if self._rival_source is not None and (self._request.fresh_rival or not current):
-            self._kept.drop_rival()
-            rival = self._kept.rival = Entrant(self._bench, self._problem, self._rival_source)
+        new_rival = self._replace_rival()
         self._candidate = Entrant(self._bench, self._problem, self._request.source)
         self._bench.ask("use", problem=to_json(self._request.problem))
-        entrants = [self._candidate, *([rival] if rival and self._rival_source is not None else [])]
-        for entrant in entrants:
-            entrant.restrict(self._request.limits, self._deadline)
-            if not entrant.loaded:
-                entrant.start_loading()
-        self._candidate.finish_loading()
-        if rival in entrants and not rival.loaded:
+        if self._kept.rival:
+            self._kept.rival.restrict(self._request.limits)
+        if new_rival:
+            new_rival.start_loading()
+        self._import(self._candidate)
+        if new_rival:
             with rivals_fault():
-                rival.finish_loading()
+                new_rival.finish_loading()
         return {}
+
+    def _replace_rival(self) -> Entrant | None:
+        if self._rival_source is None:
+            return None
+        old = self._kept.rival
+        same = old and (old.source, old.problem_spec) == (self._rival_source, self._problem.spec)
+        if old and same and old.child.alive and not self._request.fresh_rival:
+            return None
+        self._kept.drop_rival()
+        self._kept.rival = Entrant(self._bench, self._problem, self._rival_source)
+        return self._kept.rival
+
+    def _import(self, candidate: Entrant) -> None:
+        candidate.restrict(self._request.limits, self._deadline)
+        candidate.start_loading()
+        candidate.finish_loading()
 
     def _entrant(self) -> Entrant:
         """The candidate, in a new process if a failure ended the last."""
         if self._candidate is None:
             self._candidate = Entrant(self._bench, self._problem, self._request.source)
-            self._candidate.restrict(self._request.limits, self._deadline)
-            self._candidate.start_loading()
-            self._candidate.finish_loading()
+            self._import(self._candidate)
         return self._candidate
 
     def _test(self, case: Case) -> _Shares:

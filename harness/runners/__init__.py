@@ -13,7 +13,8 @@ def make_runner(name: str = "auto", *, cache: Path | None = None, wrapper: Seque
     """`local` is this machine's GPU, `cpu` its processor, and `auto` the GPU if there is one.
 
     `cache` holds compiled code across candidates. `wrapper` is a command to put in front of the
-    process that runs candidates. Nothing starts until the runner is first used.
+    process from which candidates are forked; it must pass descriptors on, and let `cache` be written.
+    Nothing starts until the runner is first used.
     """
     from harness.runners.local import LocalRunner
 

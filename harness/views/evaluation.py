@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -58,7 +57,7 @@ def _failure(check: Check) -> str:
 
 def _times(evaluation: Evaluation, problem: Problem) -> Table:
     rival, baseline = evaluation.rival_times, evaluation.baseline_times
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(box=None, pad_edge=False)
     table.add_column("case", overflow="fold")
     headings = [
         "µs",

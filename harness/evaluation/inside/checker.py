@@ -24,6 +24,7 @@ class Checker:
         self._inbox, self._outbox = Arena(inbox), Arena(outbox)
         self._inputs: list[Any] = []
         self._parcel = Parcel(None)
+        self._problem: Any = None
         self._baseline_is_warm = False
 
     def open(self, kind: str) -> Any:
@@ -45,8 +46,14 @@ class Checker:
         return {"inbox": self._inbox.handle, "outbox": self._outbox.handle}
 
     def use(self, problem: Any) -> None:
+        """A first check loads the libraries that it needs, while the workers are starting."""
+        if problem == self._problem:
+            return
         loaded = load_problem(from_json(ProblemSpec, problem))
         self._oracle, self._writes_input = loaded.oracle(self._kind), loaded.writes_input
+        for case in loaded.tests(self._kind)[:1]:
+            self.rehearse([case.args])
+        self._problem = problem
 
     def generate(self, cases: list[dict[str, Argument]]) -> dict[str, Any]:
         """Put one input for each call in the inbox. The originals stay here."""
@@ -96,7 +103,7 @@ class Checker:
         return statistics.median(laps) / len(inputs)
 
     def rehearse(self, cases: list[dict[str, Argument]]) -> None:
-        """Make and check a case with no candidate, to see whether it fits in memory at all."""
+        """Make and check a case with the reference in place of a candidate."""
         self.generate(cases)
         self._oracle.check(self._inputs, [self._oracle.baseline(data) for data in self._inputs])
 

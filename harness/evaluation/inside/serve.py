@@ -4,6 +4,7 @@ import json
 import os
 import re
 import socket
+import tempfile
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +20,7 @@ from harness.results import Outcome
 _ROLES = {"checker": Checker, "worker": Worker}
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|OUT_OF_MEMORY|ALLOC_FAILED")
 _COMPILER = re.compile(
-    r"Compil(e|ation)\w*Error|OutOfResources|PTXAS|Error building extension|(?i:nvrtc|compilation)"
+    r"Compil(e|ation)\w{0,30}Error|OutOfResources|PTXAS|Error building extension|(?i:nvrtc|compilation)"
 )
 _DEVICE_FAULT = re.compile(
     r"illegal (memory|instruction|address)|misaligned address|device-side assert|launch failure"
@@ -69,7 +70,7 @@ def _explain(error: BaseException, hide_harness: bool) -> str:
     if isinstance(error, SyntaxError):
         lines[1:] = reversed(lines[1:])
     text = "".join(lines + traceback.format_list((own or frames)[-_FRAMES:])).strip()
-    text = re.sub(r'[^\s"]*/(submission\.py)', r"\1", text)
+    text = text.replace(f"{tempfile.gettempdir()}/", "")  # the worker's own folder
     if len(text) > 2 * _MESSAGE_HALF:
         text = f"{text[:_MESSAGE_HALF]}\n[…]\n{text[-_MESSAGE_HALF:]}"
     return text

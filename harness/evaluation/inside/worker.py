@@ -20,7 +20,9 @@ class Worker:
     def __init__(self, inbox: int, outbox: int) -> None:
         self._inbox, self._outbox = Arena(inbox), Arena(outbox)
         self._kernel: Callable[[Any], Any] = id
-        self._forget()
+        self._inputs: list[Any] = []
+        self._outputs: list[Any] = []
+        self._layout: Any = None
 
     def open(self, kind: str, files: dict[str, str], writes_input: bool) -> None:
         self._kind, self._writes_input = kind, writes_input
@@ -43,11 +45,11 @@ class Worker:
     def stage(self, layout: Any, inbox: Handle, outbox: Handle) -> None:
         """Copy the inputs in. As in the contest, repeats get the same tensors, but here with new values."""
         self.attach(inbox, outbox)
-        if layout == self._staged.layout and not self._writes_input:
-            self._staged.read(self._inbox.bytes)
+        self._layout = layout
+        if not self._writes_input and (parcel := Parcel(self._inputs)).layout == layout:
+            parcel.read(self._inbox.bytes)
         else:
             self._inputs = rebuild(layout, self._inbox.bytes, copy=True)
-            self._staged = Parcel(self._inputs)
         self._clock.synchronize()
 
     def run(self, collect: bool) -> Iterator[Any]:
@@ -64,7 +66,10 @@ class Worker:
             return {"needs": parcel.size}
         parcel.write(self._outbox.bytes)
         if not self._writes_input:
-            self._staged.write(self._inbox.bytes)
+            inputs = Parcel(self._inputs)
+            if inputs.layout != self._layout:
+                raise Failure(Outcome.BROKE_RULES, "custom_kernel changed its input's shape or strides")
+            inputs.write(self._inbox.bytes)
         self._clock.synchronize()
         return {"layout": parcel.layout}
 
@@ -83,20 +88,12 @@ class Worker:
         ]
 
     def rest(self) -> None:
-        self._forget()
+        self._inputs, self._outputs = [], []
         torch.cuda.empty_cache()
-
-    def _forget(self) -> None:
-        self._inputs: list[Any] = []
-        self._outputs: list[Any] = []
-        self._staged = Parcel(None)
 
     def _inspect(self, earlier: list[Any]) -> dict[str, Any]:
         answer = self.collect(self._outbox.handle)
-        if not self._writes_input:
-            if Parcel(self._inputs).layout != self._staged.layout:
-                raise Failure(Outcome.BROKE_RULES, "custom_kernel changed its input's shape or strides")
-            if shared := overlap([self._inputs, *self._outputs, *earlier]):
-                other = "an input" if shared[0] == 0 else "the output of another call, which is still in use"
-                raise Failure(Outcome.BROKE_RULES, f"an output shares memory with {other}")
+        if not self._writes_input and (shared := overlap([self._inputs, *self._outputs, *earlier])):
+            other = "an input" if shared[0] == 0 else "the output of another call, which is still in use"
+            raise Failure(Outcome.BROKE_RULES, f"an output shares memory with {other}")
         return answer

@@ -28,7 +28,11 @@ class Child:
         self._received = bytearray()
         self._tail = b""
         self._output_limit = self._output_left = 1 << 62
-        self.alive = True
+        self._closed = False
+
+    @property
+    def alive(self) -> bool:
+        return not self._closed and self._lifeline.fileno() not in dict(self._poller.poll(0))
 
     @property
     def output(self) -> str:
@@ -67,15 +71,15 @@ class Child:
         line, _, self._received = self._received.partition(b"\n")
         return self._unwrap(line)
 
-    def close(self, wait: bool = True) -> dict[str, int]:
-        """End it and all that it started. Returns the keeper's report, if it was waited for."""
-        if not self.alive:
+    def close(self) -> dict[str, int]:
+        """End it and all that it started. Returns the keeper's report."""
+        if self._closed:
             return {}
-        self.alive, report = False, {}
+        self._closed, report = True, {}
         with contextlib.suppress(OSError):
             self._lifeline.shutdown(socket.SHUT_WR)
         with contextlib.suppress(OSError, ValueError):
-            self._lifeline.settimeout(_PATIENCE_S if wait else 0)
+            self._lifeline.settimeout(_PATIENCE_S)
             report = json.loads(self._lifeline.recv(256))
         self._read_output()
         self._lifeline.close()

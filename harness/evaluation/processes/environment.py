@@ -35,7 +35,7 @@ def child_environment(cache: Path) -> dict[str, str]:
     }
     for folder in _CACHES.values():
         (cache / folder).mkdir(parents=True, exist_ok=True)
-    imports = [Path(__file__).parents[3], *filter(None, os.getenv("PYTHONPATH", "").split(os.pathsep))]
+    imports = [str(Path(__file__).parents[3]), *filter(None, os.getenv("PYTHONPATH", "").split(os.pathsep))]
     return {
         **kept,
         **{name: str(cache / folder) for name, folder in _CACHES.items()},

@@ -1,0 +1,35 @@
+"""What only a GPU can show: shared device memory, event timing and faults of the device."""
+
+from contextlib import closing
+
+import pytest
+
+from harness.results import Outcome
+from harness.runners import make_runner
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(scope="module")
+def runner(cache):
+    with closing(make_runner("local", cache=cache)) as opened:
+        yield opened
+
+
+def test_tensors_stay_on_the_device_and_kernels_are_traced(evaluate, kernel, case):
+    result = evaluate(kernel(), tests=(case(layout="offset"),), benchmarks=(case(),), profile=(case(),))
+    assert result.passed and not result.notes, result.message
+    assert result.timings[0].calls == 50
+    assert any("geqr" in found.name for found in result.profiles[0].kernels)
+
+
+def test_work_on_a_side_queue_is_caught(evaluate, kernel, case):
+    body = "with torch.cuda.stream(side): torch.cuda._sleep(1_000_000)\nreturn a.clone(), a[:, 0] * 0"
+    result = evaluate(kernel(body, "side = torch.cuda.Stream()"), benchmarks=(case(n=1),))
+    assert result.outcome is Outcome.BROKE_RULES and "the harness's gave" in result.message
+
+
+def test_a_fault_of_the_device_spoils_only_its_case(evaluate, kernel, case):
+    source = kernel("if a.shape[1] == 5: a[torch.tensor([99], device='cuda')]")
+    result = evaluate(source, tests=(case(n=5), case()), keep_going=True)
+    assert [check.outcome for check in result.checks] == [Outcome.CRASHED, Outcome.PASSED]

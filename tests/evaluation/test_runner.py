@@ -1,0 +1,211 @@
+"""What a passing file gets, and how the runner keeps its processes."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from harness.errors import RunnerError, UsageError
+from harness.evaluation.compare import judge
+from harness.evaluation.processes.environment import remove_stale_build_locks
+from harness.problems import load_problem
+from harness.results import Device, Evaluation, Request, from_json, to_json
+from harness.runners import make_runner
+from harness.runners.local import device_lock
+
+PROBLEM = load_problem()
+ROOT = Path(__file__).parents[2]
+LEAVES_CHILDREN = """
+import subprocess
+children = [subprocess.Popen(["sleep", "300"], start_new_session=escape).pid for escape in (False, True)]
+family = [os.getpid(), os.getppid(), *children]
+"""
+
+
+def running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def descendants(pid):
+    parents = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            parents[int(stat.parent.name)] = int(stat.read_text().rpartition(")")[2].split()[1])
+        except OSError:
+            continue
+    found = [pid]
+    for ancestor in found:
+        found += [child for child, parent in parents.items() if parent == ancestor]
+    return found[1:]
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return condition()
+
+
+def test_a_whole_evaluation_travels_as_json(runner, kernel, case):
+    cases = (case(), case(n=20))
+    request = Request(PROBLEM.spec, kernel(), kernel(), cases, cases, cases, cases[:1], baseline=True)
+    assert from_json(Request, json.loads(json.dumps(to_json(request)))) == request
+    steps = []
+    result = runner.evaluate(request, steps.append)
+    assert result.passed, result.message
+    assert from_json(Evaluation, json.loads(json.dumps(to_json(result), allow_nan=False))) == result
+    assert (
+        set(result.times) == set(result.rival_times) == set(result.baseline_times) == {c.name for c in cases}
+    )
+    assert all(len(t.samples) == len(t.rival_samples) >= 2 for t in result.timings)
+    assert 0 < result.worst_shares["residual"] < 1
+    assert any("geqr" in found.name for found in result.profiles[0].kernels)
+    assert {step.phase for step in steps} <= set(result.seconds)
+    again = runner.evaluate(Request(PROBLEM.spec, kernel(), benchmarks=cases[:1], baseline=True))
+    assert again.baseline_times.items() <= result.baseline_times.items() and "baseline" not in again.seconds
+
+
+def test_views_arrive_as_they_were_made(evaluate, kernel, case):
+    layouts = ("transposed", "padded", "strided", "offset", "broadcast")
+    tests = tuple(case(batch=2, n=4, layout=layout) for layout in layouts)
+    result = evaluate(kernel("print(a.stride(), a.data_ptr() % 16)"), tests=tests)
+    assert result.passed, result.message
+    expected = ["(16, 1, 4) 0", "(35, 7, 1) 0", "(32, 8, 2) 0", "(16, 4, 1) 4", "(0, 4, 1) 0"]
+    assert result.output.splitlines() == expected
+
+
+def test_a_real_gain_is_promoted_and_a_loss_is_not(runner, kernel, case):
+    fast, slow = kernel(), kernel("time.sleep(0.01)")
+    won = judge(runner, Request(PROBLEM.spec, fast, slow, benchmarks=(case(),)))
+    lost = judge(runner, Request(PROBLEM.spec, slow, fast, benchmarks=(case(),)))
+    assert won.promote and "two measurements" in won.reason
+    assert not lost.promote and lost.comparison.losses == (case().name,)
+
+
+def test_the_rival_keeps_its_process_until_it_dies_or_is_refreshed(evaluate, kernel, case, tmp_path):
+    log = tmp_path / "imports"
+    rival = kernel(top=f"print(os.getpid(), os.getppid(), file=open({str(log)!r}, 'a'))")
+
+    def imports_after(**fields):
+        assert evaluate(kernel(), rival=rival, benchmarks=(case(),), **fields).passed
+        return [list(map(int, line.split())) for line in log.read_text().splitlines()]
+
+    [(pid, keeper)] = imports_after()
+    assert len(imports_after()) == 1
+    os.kill(pid, signal.SIGKILL)
+    assert eventually(lambda: not running(keeper))
+    assert len(imports_after()) == 2
+    assert len(imports_after(fresh_rival=True)) == 3
+
+
+def test_a_candidate_sees_the_caches_and_the_task_module_but_no_secret(evaluate, kernel, cache):
+    top = """
+    from task import input_t, output_t
+    assert "hunter2" not in repr(os.environ) + open("/proc/self/environ").read()
+    for name in ("HOME", "XDG_CACHE_HOME", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR"):
+        print(os.environ[name])
+    """
+    result = evaluate(kernel(top=top))
+    assert result.passed, result.message
+    assert [Path(line).parent for line in result.output.splitlines()] == [cache] * 4
+
+
+def test_nothing_of_a_candidate_outlives_its_evaluation(evaluate, kernel):
+    result = evaluate(kernel(top=LEAVES_CHILDREN + "print(os.getcwd(), *family)"))
+    folder, *pids = result.output.split()
+    assert len(pids) == 4 and eventually(lambda: not any(map(running, pids)))
+    assert not Path(folder).exists()
+
+
+def test_killing_the_harness_leaves_no_process(kernel, tmp_path):
+    started = tmp_path / "started"
+    (tmp_path / "hangs.py").write_text(
+        kernel(f"open({str(started)!r}, 'w'); time.sleep(300)", LEAVES_CHILDREN)
+    )
+    (tmp_path / "rival.py").write_text(kernel())
+    command = [
+        sys.executable,
+        "-m",
+        "harness",
+        "eval",
+        tmp_path / "hangs.py",
+        "--against",
+        tmp_path / "rival.py",
+    ]
+    with subprocess.Popen(
+        command, cwd=ROOT, env=os.environ | {"AUTORESEARCH_CACHE": str(tmp_path)}
+    ) as parent:
+        reached, family = eventually(started.exists), descendants(parent.pid)
+        parent.kill()
+    assert reached and len(family) == 9  # a nursery, three keepers, their three children, and two sleepers
+    assert eventually(lambda: not any(map(running, family)))
+
+
+def test_evaluations_from_several_threads_do_not_mix(evaluate, kernel, case):
+    with ThreadPoolExecutor(3) as pool:
+        results = pool.map(
+            lambda n: evaluate(kernel("a = a * (a.shape[1] - 4)"), tests=(case(n=n),)), (4, 5, 6)
+        )
+    assert [result.passed for result in results] == [False, True, False]
+
+
+def test_a_wrapper_surrounds_candidates_and_a_lost_checker_is_no_verdict(kernel, case, tmp_path):
+    request = Request(PROBLEM.spec, kernel("assert os.environ['WRAPPED']"), tests=(case(),))
+    before = set(descendants(os.getpid()))
+    with closing(make_runner("cpu", cache=tmp_path, wrapper=["env", "WRAPPED=1"])) as wrapped:
+        assert wrapped.evaluate(request).passed
+        ours = [pid for pid in descendants(os.getpid()) if pid not in before and running(pid)]
+        assert b"WRAPPED" not in Path(f"/proc/{ours[-1]}/environ").read_bytes()
+        os.kill(ours[-1], signal.SIGKILL)
+        with pytest.raises(RunnerError, match="The checker failed"):
+            wrapped.evaluate(request)
+        assert wrapped.evaluate(request).passed
+    assert eventually(lambda: set(descendants(os.getpid())) <= before)
+
+
+def test_bad_set_up_names_its_cause(tmp_path):
+    with pytest.raises(UsageError, match="Choose one of"):
+        make_runner("modem")
+    with pytest.raises(UsageError, match="no-such-sandbox"):
+        make_runner("cpu", cache=tmp_path, wrapper=["no-such-sandbox"]).device()
+    (tmp_path / "file").touch()
+    with pytest.raises(RunnerError, match="as the compile cache"):
+        make_runner("cpu", cache=tmp_path / "file").device()
+
+
+def test_the_gpu_lock_makes_a_second_evaluation_wait(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    card, events = Device("cuda", "card", uuid="1"), []
+
+    def second():
+        with device_lock(card, lambda step: events.append(step.phase)):
+            events.append("second")
+
+    thread = threading.Thread(target=second)
+    with device_lock(card, events.append), device_lock(Device("cuda", "card", uuid="2"), events.append):
+        thread.start()
+        assert eventually(lambda: events)
+        events.append("first")
+    thread.join()
+    assert events == ["wait", "first", "second"]
+
+
+def test_only_abandoned_build_locks_are_removed(tmp_path):
+    abandoned, held = (tmp_path / "extensions" / name / "lock" for name in "ab")
+    for lock in (abandoned, held):
+        lock.parent.mkdir(parents=True)
+        lock.touch()
+    with held.open():
+        remove_stale_build_locks(tmp_path)
+    assert held.exists() and not abandoned.exists()
