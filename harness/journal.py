@@ -4,7 +4,6 @@ import fcntl
 import json
 import os
 import time
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from harness.errors import UsageError
 
 FORMAT = 1
 Event = dict[str, Any]
+_ENVELOPE: dict[str, Any] = {"v": int, "id": str, "kind": str, "at": int | float}
 
 
 class Journal:
@@ -24,7 +24,7 @@ class Journal:
 
     def append(self, kind: str, **fields: Any) -> None:
         """Write one event durably, or raise and leave the file as it was."""
-        event = {"v": FORMAT, "id": uuid.uuid4().hex[:16], "at": round(time.time(), 3), "kind": kind}
+        event = {"v": FORMAT, "id": os.urandom(8).hex(), "at": round(time.time(), 3), "kind": kind}
         line = (json.dumps(event | fields, separators=(",", ":"), allow_nan=False) + "\n").encode()
         with self.path.open("ab+", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -61,9 +61,8 @@ class Journal:
 
 def _parse(line: bytes) -> Event | None:
     try:
-        event = json.loads(line)
+        event = json.loads(line.decode())
     except ValueError:
         return None
-    shape: dict[str, Any] = {"v": int, "id": str, "kind": str, "at": int | float}
-    whole = isinstance(event, dict) and all(isinstance(event.get(key), kind) for key, kind in shape.items())
+    whole = isinstance(event, dict) and all(isinstance(event.get(k), kind) for k, kind in _ENVELOPE.items())
     return event if whole else None

@@ -212,4 +212,4 @@ class State:
 
 
 def _known(event: Event, keys: frozenset[str]) -> dict[str, Any]:
-    return {key: value for key, value in event.items() if key in keys}
+    return {key: event[key] for key in keys & event.keys()}

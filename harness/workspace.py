@@ -9,7 +9,7 @@ from harness.journal import Journal
 from harness.pack import pack_sources
 from harness.records import Experiment
 from harness.snapshots import Snapshots
-from harness.sources import SUBMISSION, SourceError, Sources, digest, read_sources
+from harness.sources import SUBMISSION, SourceError, Sources, digest, read_sources, snapshot_id
 from harness.state import State
 
 JOURNAL = "journal.jsonl"
@@ -65,7 +65,10 @@ class Workspace:
         if self.state.champion is None:
             return False
         try:
-            return digest(self.pack(self.working_sources())) != self.state.champion.hash
+            working = self.working_sources()
+            if snapshot_id(working) == self.state.champion_sources:
+                return False
+            return digest(self.pack(working)) != self.state.champion.hash
         except SourceError:
             return True
 

@@ -1,5 +1,8 @@
 """`status`: the facts as JSON, and the same facts as text."""
 
+import json
+import sys
+import time
 from collections.abc import Iterator
 from dataclasses import asdict
 from statistics import geometric_mean
@@ -9,13 +12,33 @@ from harness.activity import Activity
 from harness.records import Family
 from harness.state import State
 from harness.units import format_change, format_duration, format_us
-from harness.views.text import one_line, table
+from harness.views.text import one_line, say, table
 from harness.workspace import Workspace
 
 Facts = dict[str, Any]
+_CLEAR = "\x1b[H\x1b[2J"
+_WATCH_SECONDS = 1.0
 _RECENT = 5
 _CHAMPION_KEYS = ("number", "family", "note", "hash", "device", "times")
 _RECENT_KEYS = ("number", "family", "note", "verdict", "score", "ratio")
+
+
+def show(workspace: Workspace, as_json: bool) -> None:
+    now = facts(workspace)
+    say(json.dumps(now, indent=2) if as_json else render(now))
+
+
+def watch(workspace: Workspace, as_json: bool) -> None:
+    """Show each change, for ever. Only what was appended to the journal is read again."""
+    shown = ""
+    while True:
+        now = facts(workspace)
+        if (text := json.dumps(now) if as_json else render(now)) != shown:
+            if sys.stdout.isatty() and not as_json:
+                print(_CLEAR, end="")
+            say(shown := text)
+        time.sleep(_WATCH_SECONDS)
+        workspace.refresh()
 
 
 def facts(workspace: Workspace) -> Facts:
@@ -105,8 +128,8 @@ def _lines(facts: Facts) -> Iterator[str]:
 def _activity(facts: Facts) -> str:
     spent, limits = facts["spent"], facts["budget"] or {}
     count = f" of {limits['max_experiments']:,}" if limits.get("max_experiments") else ""
-    time = f" of {format_duration(limits['max_seconds'])}" if limits.get("max_seconds") else ""
-    usage = f" ({spent['experiments']:,}{count} experiments, {format_duration(spent['seconds'])}{time})"
+    limit = f" of {format_duration(limits['max_seconds'])}" if limits.get("max_seconds") else ""
+    usage = f" ({spent['experiments']:,}{count} experiments, {format_duration(spent['seconds'])}{limit})"
     if (doing := facts["in_flight"]) is not None:
         work = ", ".join(filter(None, (doing.get(key) for key in ("family", "note", "phase"))))
         word = "stopping" if doing["stopping"] else "running"

@@ -127,11 +127,18 @@ def test_beside_a_live_run(spawn, root, autoresearch, flags):
     assert "Nothing is running" in autoresearch("stop")
 
 
+def test_watch_shows_each_change(spawn, run):
+    watcher = spawn("status", "--watch", "--json")
+    assert json.loads(watcher.stdout.readline())["experiments"] == 0
+    run(experiments=2)
+    assert any(json.loads(line)["experiments"] == 3 for line in watcher.stdout)
+
+
 def test_status_imports_nothing_heavy(root):
     command = [sys.executable, "-X", "importtime", "-m", "harness", "-C", root, "status"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "harness.state" in imported and not imported & {"torch", "numpy", "triton"}
+    assert "harness.state" in imported and not imported & {"torch", "numpy", "triton", "typer"}
 
 
 def descendants(pid):
