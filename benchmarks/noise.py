@@ -134,9 +134,8 @@ def simulate(recording: Path, trials: int) -> None:
         )
     names, whole = [timing.case.name for timing in rounds[0]], -math.log(1 - GAIN)
     print(f"promoted against itself: {promotion_rate(device, rounds, {}, trials):.2%} of {trials}")
-    print(
-        f"2% on every case: {promotion_rate(device, rounds, dict.fromkeys(names, whole), trials):.1%} of {trials}"
-    )
+    everywhere = promotion_rate(device, rounds, dict.fromkeys(names, whole), trials)
+    print(f"2% on every case: {everywhere:.1%} of {trials}")
     each = [promotion_rate(device, rounds, {name: whole * len(names)}, trials // 10 or 1) for name in names]
     mean, worst = statistics.fmean(each), min(each)
     print(f"2% of the score from one case: {mean:.1%} on average, {worst:.1%} at worst")

@@ -16,6 +16,7 @@ BROKEN_CALLS = {
     "raises": ("1 / 0", Outcome.ERROR, 'ZeroDivisionError: division by zero\n  File "submission.py", line 4'),
     "interrupt": ("raise KeyboardInterrupt", Outcome.ERROR, "KeyboardInterrupt"),
     "long message": ("raise ValueError('x' * 10**6 + 'the end')", Outcome.ERROR, "the end"),
+    "broken text": ("raise ValueError(chr(0xD800))", Outcome.ERROR, "\\ud800"),
     "late compiler error": (TRITON_ERROR, Outcome.COMPILE_ERROR, "at 3:4"),
     "segfault": ("import ctypes; ctypes.string_at(0)", Outcome.CRASHED, "line 4 in custom_kernel"),
     "abort": ("os.abort()", Outcome.CRASHED, "signal 6"),

@@ -116,7 +116,7 @@ class Child:
                 raise ValueError(outcome)
         except (ValueError, TypeError, KeyError, RecursionError):
             raise self._refuse(Outcome.BROKE_RULES, "it wrote to its channel to the harness") from None
-        raise Failure(outcome, message)
+        raise Failure(outcome, message.encode(errors="backslashreplace").decode())
 
     def _refuse(self, outcome: Outcome, message: str) -> Failure:
         self.close()

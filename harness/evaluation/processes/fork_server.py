@@ -1,6 +1,7 @@
 """The nursery's main program: `python -m harness.evaluation.processes.fork_server CONTROL_FD`."""
 
 import functools
+import gc
 import json
 import os
 import select
@@ -22,6 +23,7 @@ def main() -> None:
     warnings.filterwarnings(
         "ignore", ".*use of fork", DeprecationWarning
     )  # about OpenBLAS, which is prepared
+    gc.freeze()  # or a collection in a timed call would copy the pages of every imported object
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         message, descriptors, _, _ = socket.recv_fds(control, 1 << 16, 5)
