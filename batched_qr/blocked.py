@@ -9,7 +9,7 @@ from batched_qr.driver import Device, Launch
 from batched_qr.shapes import choose_shape, wave_size
 
 _PANEL, _TILE_BYTES, _SQUARE_BYTES, _MAIL_BYTES = 32, 1024, 4096, 32768  # as in cuda/
-_JOB = "10P3q6i3f"
+_JOB = "10P3q10i3f"
 
 
 class Limits(NamedTuple):
@@ -22,7 +22,7 @@ class Limits(NamedTuple):
 
 def contest_limits(n: int) -> Limits:
     """Shares of the tolerance 20·n·eps: about 0.6 for FP16, 0.05 for dropping and 0.1 for growth."""
-    return Limits(fp16=n / 330, drop=n * 2.0**-23, growth=n / 2)
+    return Limits(fp16=n / 345, drop=n * 2.0**-23, growth=n / 2)
 
 
 def _count(size: int, part: int) -> int:
@@ -41,7 +41,6 @@ class BlockedRoute:
         if members > device.sm_count:  # a team must be on the chip all at once
             raise ValueError(f"This GPU factors matrices of up to {device.sm_count * shape.rows:,} rows, not {m:,}.")
         self._device, self._shape, self._members, self._limits = device, (batch, m, n), members, limits
-        self._wave = wave_size(batch, device.sm_count * resident // members)
         self._defines = {
             "WARPS": shape.warps,
             "TILES": shape.tiles,
@@ -49,10 +48,11 @@ class BlockedRoute:
             "TEAMS": int(members > 1),
             "SHARED_BYTES": shape.shared_bytes,
         }
-        panels = _count(min(m, n), _PANEL)
-        v = batch * panels * (_count(m, 16) - panels + 1) * _TILE_BYTES
-        records = batch * members * panels
-        sizes = [v, v, records * _SQUARE_BYTES, 4 * records, 4 * batch * _count(n, _PANEL), self._post_bytes(n)]
+        tiles, blocks, panels = _count(m, 16), _count(n, _PANEL), _count(min(m, n), _PANEL)
+        v_tiles = panels * (tiles - panels + 1)
+        self._counts = members, wave_size(batch, device.sm_count * resident // members), tiles, blocks, panels, v_tiles
+        v, records = batch * v_tiles * _TILE_BYTES, batch * members * panels
+        sizes = [v, v, records * _SQUARE_BYTES, 4 * records, 4 * batch * blocks, self._post_bytes(n)]
         # V's two halves, T, status, norms, the ticket with the mail, and the end
         self._offsets = list(accumulate((size + -size % 256 for size in sizes), initial=0))
         self._factor = self._kernel("factor")
@@ -82,7 +82,7 @@ class BlockedRoute:
     ) -> None:
         columns = out.shape[2]
         pointers = a.data_ptr(), out.data_ptr(), tau, *(work + at for at in self._offsets[:5]), post, post + 256
-        sizes = *self._shape, columns, self._members, self._wave
+        sizes = *self._shape, columns, *self._counts
         kernel(self._tasks(columns), queue, *pointers, *a.stride(), *sizes, *self._limits)
 
     def _tasks(self, columns: int) -> int:

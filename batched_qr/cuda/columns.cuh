@@ -5,39 +5,65 @@
 constexpr float LEAST_GROWTH = 3.f, MOST_GROWTH = 400.f;
 
 DEVICE void load_columns(Block& c, const Job& job, const Task& task) {
-  const int column = PANEL * task.block + tile_column(0);
+  const int column = PANEL * task.block + tile_column(0), top = tile_row(0), m = column < job.n ? job.m : 0;
   const float* a = job.a + task.matrix * job.a_matrix + column * job.a_column;
-  const bool wide = job.a_column == 1 && ((job.a_matrix | job.a_row | job.n | u64(job.a) >> 2) & 3) == 0;
   auto load = [&](auto get) {
     UNROLL for (int i = 0; i < TILES; ++i)
       UNROLL for (int r = 0; r < 4; ++r) {
-        int row = 16 * task.tile(i) + tile_row(r);
-        float4 x = row < job.m && column < job.n ? get(a + row * job.a_row) : float4{};
+        const int row = 16 * task.tile(i) + top + 8 * (r >> 1) + (r & 1);
+        const float4 x = row < m ? get(row) : float4{};
         c[i].x[0][r] = x.x, c[i].x[1][r] = x.y, c[i].x[2][r] = x.z, c[i].x[3][r] = x.w;
       }
   };
-  if (wide) {
-    load([](const float* p) { return __ldcs(reinterpret_cast<const float4*>(p)); });
+  if (job.a_column == 1 && job.a_row < 1 << 28 && ((job.a_matrix | job.a_row | job.n | u64(job.a) >> 2) & 3) == 0) {
+    const u32 pitch = 4 * job.a_row;
+    load([&](u32 row) {
+      return __ldcs(reinterpret_cast<const float4*>(reinterpret_cast<const char*>(a) + u64(row) * pitch));
+    });
   } else {
-    load([&](const float* p) {
-      auto at = [&](int q) { return column + q < job.n ? __ldg(p + q * job.a_column) : 0.f; };
+    load([&](int row) {
+      auto at = [&](int q) { return column + q < job.n ? __ldg(a + row * job.a_row + q * job.a_column) : 0.f; };
       return make_float4(at(0), at(1), at(2), at(3));
     });
   }
 }
 
-// Stores value(i, q, r) for each entry of the task's tiles.
+// Stores value(i) as tile i.
 template <class Value> DEVICE void store_columns(const Job& job, const Task& task, Value value) {
-  const int column = PANEL * task.block + tile_column(0), stride = (job.out_columns + 3) & ~3;
-  float* out = job.out + i64(task.matrix) * job.m * stride + column;
-  UNROLL for (int i = 0; i < TILES; ++i)
+  const u32 pitch = (job.out_columns + 3) >> 2, column = PANEL / 4 * task.block + (lane_id() >> 2);
+  const u32 top = tile_row(0), m = column < pitch ? job.m : 0;
+  float4* out = reinterpret_cast<float4*>(job.out) + u64(task.matrix) * job.m * pitch + column;
+  UNROLL for (int i = 0; i < TILES; ++i) {
+    const Tile tile = value(i);
     UNROLL for (int r = 0; r < 4; ++r) {
-      int row = 16 * task.tile(i) + tile_row(r);
-      if (row < job.m && column < stride)
-        __stcs(reinterpret_cast<float4*>(out + i64(row) * stride),
-               make_float4(value(i, 0, r), value(i, 1, r), value(i, 2, r), value(i, 3, r)));
+      const u32 row = 16 * task.tile(i) + top + 8 * (r >> 1) + (r & 1);
+      store_if(row < m, out + u64(row) * pitch, row_of(tile, r));
     }
+  }
 }
+
+DEVICE void fill_columns(const Job& job, const Task& task, float value) {
+  Tile tile;
+  UNROLL for (int k = 0; k < 16; ++k) tile.x[k / 4][k % 4] = value;
+  store_columns(job, task, [&](int) { return tile; });
+}
+
+// Multiplies each column by a power of two.
+struct ColumnScales {
+  Scale of[4];
+  bool extreme;
+
+  // `exponent` belongs to the column of this lane's number.
+  DEVICE explicit ColumnScales(int exponent) : extreme(__any_sync(ALL_LANES, exponent < -126 || exponent > 126)) {
+    UNROLL for (int q = 0; q < 4; ++q) of[q] = Scale::of(from_lane(exponent, tile_column(q)));
+  }
+
+  DEVICE void apply(Tile& tile) const {
+    UNROLL for (int k = 0; k < 16; ++k) tile.x[k / 4][k % 4] *= of[k / 4].first;
+    if (extreme)
+      UNROLL for (int k = 0; k < 16; ++k) tile.x[k / 4][k % 4] *= of[k / 4].second;
+  }
+};
 
 // The upper word of a double keeps its range and 20 bits, and sorts as an integer with NaN on top.
 DEVICE u32 upper_word(double x) { return __double2hiint(x) & 0x7fffffff; }
@@ -79,9 +105,10 @@ DEVICE double2 column_norms(const Block& c, Team& team) {
 // The 1-norm of the first `blocks` blocks of a matrix, as an upper word.
 DEVICE u32 leading_norm(const Job& job, int matrix, int blocks) {
   u32 largest = 1, word;
-  for (int k = lane_id(); k < blocks; k += 32) {
-    do word = load_relaxed(job.norms + i64(matrix) * block_count(job) + k);
-    while (word == 0);
+  ROLLED for (int first = 0; first < blocks; first += 32) {
+    const u32* mine = job.norms + u32(matrix * job.blocks + min(first + lane_id(), blocks - 1));
+    do word = load_relaxed(mine);
+    while (__any_sync(ALL_LANES, word == 0));
     largest = max(largest, word);
   }
   return __reduce_max_sync(ALL_LANES, largest) - 1;
@@ -100,15 +127,15 @@ struct Care {
 DEVICE Care assess(const Block& c, const Job& job, const Task& task, Team& team) {
   const double2 norms = column_norms(c, team);
   const u32 own = __reduce_max_sync(ALL_LANES, upper_word(norms.x)), square = upper_word(norms.y);
-  if (threadIdx.x == 0 && task.member == 0)
-    store_relaxed(job.norms + i64(task.matrix) * block_count(job) + task.block, own + 1);
+  if (thread_id() == 0 && task.member == 0)
+    store_relaxed(job.norms + i64(task.matrix) * job.blocks + task.block, own + 1);
   const u32 leading = max(own, leading_norm(job, task.matrix, task.block));
   const double norm = from_upper_word(leading), largest = from_upper_word(__reduce_max_sync(ALL_LANES, square));
   const float risk = sqrtf(float(job.m * largest / (norm * norm)));
   Care care;
   care.finite = leading < INFINITE;
-  care.negligible = own == 0 || risk < job.drop_limit;
-  care.split = !(risk < job.fp16_limit);
+  care.negligible = own == 0 || __all_sync(ALL_LANES, risk < job.drop_limit);
+  care.split = !__all_sync(ALL_LANES, risk < job.fp16_limit);
   care.growth = fminf(fmaxf(job.growth_budget / risk, LEAST_GROWTH), MOST_GROWTH);
   care.is_zero = square == 0;
   care.exponent = care.is_zero ? 0 : NORM_EXPONENT - 1 - ((int(square >> 20) - 1023) >> 1);

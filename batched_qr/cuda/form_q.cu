@@ -6,8 +6,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) form_q(const Job
   constexpr float ONE = 1 << (NORM_EXPONENT - 1);
   const Task task = Task::take(job);
   Team team(job, task);
-  if (leading_norm(job, task.matrix, block_count(job)) >= INFINITE)
-    return store_columns(job, task, [](int, int, int) { return not_a_number(); });
+  if (leading_norm(job, task.matrix, job.blocks) >= INFINITE)
+    return fill_columns(job, task, not_a_number());
 
   Block c = {};
   UNROLL for (int q = 0; q < 4; ++q)
@@ -16,7 +16,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) form_q(const Job
 
   const int last = job.members - 1;  // the one member that took part in every panel
   int side = 0;
-  ROLLED for (int panel = min(task.block, panel_count(job) - 1); panel >= 0; --panel) {
+  ROLLED for (int panel = min(task.block, job.panels - 1); panel >= 0; --panel) {
     const u32 status = job.status[panel_index(job, task.matrix, last, panel)];
     if (!(status & LIVE)) continue;
     fetch_panel<true>(job, task, last, panel, status & HAS_LO, side);
@@ -27,5 +27,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) form_q(const Job
     reflect<true, true>(c, v, team);
     side ^= 1;
   }
-  store_columns(job, task, [&](int i, int q, int r) { return c[i].x[q][r] / ONE; });
+  store_columns(job, task, [&](int i) {
+    UNROLL for (int k = 0; k < 16; ++k) c[i].x[k / 4][k % 4] /= ONE;
+    return c[i];
+  });
 }

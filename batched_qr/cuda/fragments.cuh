@@ -40,22 +40,35 @@ template <bool SPLIT> DEVICE TileHalves to_halves(const Tile& tile) {
   return out;
 }
 
-// What the tensor cores see of x.
-template <bool SPLIT> DEVICE float rounded(float x) {
-  u32 hi, lo;
-  to_halves<SPLIT>(x, 0.f, hi, lo);
-  return SPLIT ? unpack_halves(hi).x + unpack_halves(lo).x : unpack_halves(hi).x;
+// What the tensor cores see of a tile, times `scale`.
+template <bool SPLIT> DEVICE Tile rounded(const Tile& tile, float scale = 1.f) {
+  const TileHalves halves = to_halves<SPLIT>(tile);
+  Tile out;
+  UNROLL for (int q = 0; q < 4; ++q)
+    UNROLL for (int s = 0; s < 2; ++s) {
+      float2 hi = unpack_halves(halves.hi[q][s]), lo = unpack_halves(halves.lo[q][s]);
+      out.x[q][2 * s] = scale * (SPLIT ? hi.x + lo.x : hi.x);
+      out.x[q][2 * s + 1] = scale * (SPLIT ? hi.y + lo.y : hi.y);
+    }
+  return out;
 }
 
+DEVICE float4 row_of(const Tile& tile, int r) {
+  return make_float4(tile.x[0][r], tile.x[1][r], tile.x[2][r], tile.x[3][r]);
+}
+
+// Blocks arrive in the order in which `mma` wants them in neighbouring registers.
 template <bool TRANSPOSE> DEVICE void load_tile(u32 (&x)[4][2], const StoredTile& from) {
-  UNROLL for (int q = 0; q < 4; q += 2)
-    load_blocks<TRANSPOSE>(x[q][0], x[q][1], x[q + 1][0], x[q + 1][1],
-                           reinterpret_cast<const uint4*>(from.block[q]) + lane_id());
+  const int lane = lane_id();
+  const uint4* rows = reinterpret_cast<const uint4*>(&from);
+  UNROLL for (int k = 0; k < 2; ++k)
+    if (TRANSPOSE) load_blocks<true>(x[0][k], x[1][k], x[2][k], x[3][k], rows + 8 * k + lane + (lane & 24));
+    else load_blocks<false>(x[2 * k][0], x[2 * k][1], x[2 * k + 1][0], x[2 * k + 1][1], rows + 32 * k + lane);
 }
 
 DEVICE void store_tile(StoredTile& to, const u32 (&x)[4][2]) {
-  UNROLL for (int q = 0; q < 4; ++q)
-    UNROLL for (int s = 0; s < 2; ++s) to.block[q][s][lane_id()] = x[q][s];
+  u32* words = to.block[0][0] + lane_id();
+  UNROLL for (int k = 0; k < 8; ++k) words[32 * k] = x[k / 2][k % 2];
 }
 
 // Row group q of a stored square, or of its transpose.
@@ -66,11 +79,15 @@ template <bool TRANSPOSE> DEVICE void load_group(u32 (&x)[4], const u32 (&from)[
 }
 
 template <bool SPLIT> DEVICE SquareRows load_rows(const StoredSquare& from, int p) {
+  const int lane = lane_id();
+  auto load = [&](u32 (&x)[2][4], const u32 (&blocks)[4][4][32]) {
+    const u32* row = blocks[2 * p + (lane >> 3 & 1)][lane >> 4] + 4 * (lane & 7);
+    UNROLL for (int k = 0; k < 4; k += 2)
+      load_blocks<false>(x[0][k], x[1][k], x[0][k + 1], x[1][k + 1], row + 32 * k);
+  };
   SquareRows rows = {};
-  UNROLL for (int h = 0; h < 2; ++h) {
-    load_group<false>(rows.hi[h], from.hi, 2 * p + h);
-    if (SPLIT) load_group<false>(rows.lo[h], from.lo, 2 * p + h);
-  }
+  load(rows.hi, from.hi);
+  if (SPLIT) load(rows.lo, from.lo);
   return rows;
 }
 

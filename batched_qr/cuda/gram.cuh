@@ -17,11 +17,18 @@ struct Pass {
   float growth;
 };
 
+DEVICE void load_floats(float (&x)[PANEL], const float* from) {
+  UNROLL for (int i = 0; i < PANEL; i += 4) {
+    float4 four = *reinterpret_cast<const float4*>(from + i);
+    x[i] = four.x, x[i + 1] = four.y, x[i + 2] = four.z, x[i + 3] = four.w;
+  }
+}
+
 DEVICE void cholesky(const Pass& pass) {
   auto& out = shared().gram;
   const int lane = lane_id();
   float g[PANEL];
-  UNROLL for (int i = 0; i < PANEL; ++i) g[i] = shared().total[(pass.first + i) & 31][lane];
+  UNROLL for (int i = 0; i < PANEL; ++i) g[i] = (shared().total + pass.first)[i][lane];  // the last are junk
   const float least = shared().total[lane][lane] / (4 * pass.growth);  // under this, the pass must end
   bool going = true;
   ROLLED for (int j = pass.first; j < pass.width && going;) {
@@ -30,10 +37,10 @@ DEVICE void cholesky(const Pass& pass) {
       out.pivot_row[j][(lane - j) & 31] = g[0];
       __syncwarp();
       float row[PANEL];
-      UNROLL for (int i = 0; i < PANEL; i += 4)
-        *reinterpret_cast<float4*>(row + i) = *reinterpret_cast<const float4*>(&out.pivot_row[j][i]);
+      load_floats(row, out.pivot_row[j]);
       float factor = g[0] * reciprocal(row[0]), r = g[0] * refined_reciprocal_root(row[0]);
-      going &= j == pass.first || row[0] > from_lane(least, j);
+      const float floor = from_lane(least, j);
+      going &= j == pass.first || row[0] > floor;
       out.r[j][lane] = going ? r : 0.f;
       UNROLL for (int i = 1; i < PANEL; ++i) g[i - 1] = fmaf(-row[i], factor, g[i]);
     }
@@ -47,7 +54,7 @@ DEVICE void lower_upper(const Pass& pass, float restore) {
   const int lane = lane_id();
   // Rows that are done leave their registers to the rows of U^-1, which undergo the same column operations.
   float b[PANEL], inverse = 0.f;
-  UNROLL for (int i = 0; i < PANEL; ++i) b[i] = shared().top((pass.first + i) & 31)[lane];
+  UNROLL for (int i = 0; i < PANEL; ++i) b[i] = i < PANEL - pass.first ? shared().top(pass.first + i)[lane] : 0.f;
   int j = pass.first;
   bool going = true;
   ROLLED while (j < pass.width && going) {
@@ -66,8 +73,8 @@ DEVICE void lower_upper(const Pass& pass, float restore) {
     }
   }
   if (j != PANEL) {
-    UNROLL for (int i = 0; i < PANEL; ++i) in.inverse[(j + i) & 31][lane] = b[i];
-    UNROLL for (int i = 0; i < PANEL; ++i) b[i] = i < j ? in.inverse[i][lane] : 0.f;
+    UNROLL for (int i = 0; i < PANEL; ++i) in.inverse[j + i][lane] = b[i];
+    UNROLL for (int i = 0; i < PANEL; ++i) b[i] = i < j ? in.inverse[PANEL + i][lane] : 0.f;
   }
   float growth[2] = {};
   UNROLL for (int i = 0; i < PANEL; ++i) {
@@ -86,18 +93,14 @@ DEVICE float triangle() {
   constexpr float UNSCALE = 1 / (V_SCALE * V_SCALE);
   const int lane = lane_id();
   const float below = shared().total[lane][lane], tau = below == 0.f ? 0.f : 2.f / fmaf(below, UNSCALE, 1.f);
+  shared().total[lane][lane] = -UNSCALE * tau;
+  __syncwarp();
   float x[PANEL];
-  UNROLL for (int i = 0; i < PANEL; ++i) x[i] = i == lane ? T_SCALE : 0.f;
   UNROLL for (int i = PANEL - 1; i >= 0; --i) {
-    float tau_i = from_lane(tau, i), factor = x[i] * (-UNSCALE * tau_i);
-    x[i] *= tau_i;
-    UNROLL for (int k = (i + 3) / 4 * 4 - 4; k >= 0; k -= 4) {
-      float4 s = *reinterpret_cast<const float4*>(&shared().total[i][k]);
-      if (k + 3 < i) x[k + 3] = fmaf(s.w, factor, x[k + 3]);
-      if (k + 2 < i) x[k + 2] = fmaf(s.z, factor, x[k + 2]);
-      if (k + 1 < i) x[k + 1] = fmaf(s.y, factor, x[k + 1]);
-      x[k] = fmaf(s.x, factor, x[k]);
-    }
+    float row[PANEL], sum[2] = {i == lane ? -T_SCALE / UNSCALE : 0.f, 0.f};
+    load_floats(row, shared().total[i]);
+    UNROLL for (int k = PANEL - 1; k > i + 1; --k) sum[k & 1] = fmaf(row[k], x[k], sum[k & 1]);
+    x[i] = row[i] * (i + 1 < PANEL ? fmaf(row[(i + 1) & 31], x[(i + 1) & 31], sum[0] + sum[1]) : sum[0]);
   }
   store_row(shared().own.t, x);
   return tau;

@@ -4,8 +4,8 @@
 
 constexpr u32 ALL_LANES = 0xffffffffu;
 
-DEVICE int lane_id() { return threadIdx.x & 31; }
-DEVICE int warp_id() { return threadIdx.x >> 5; }
+DEVICE int lane_id() { return thread_id() & 31; }
+DEVICE int warp_id() { return thread_id() >> 5; }
 template <class T> DEVICE T from_lane(T x, int lane) { return __shfl_sync(ALL_LANES, x, lane); }
 
 DEVICE float not_a_number() { return __int_as_float(0x7fc00000); }
@@ -25,6 +25,9 @@ DEVICE float refined_reciprocal_root(float x) {
 // A power of two that may lie outside the range of a float, as two factors.
 struct Scale {
   float first, second;
-  DEVICE static Scale of(int e) { return {power_of_two(e / 2), power_of_two(e - e / 2)}; }
+  DEVICE static Scale of(int e) {
+    const int most = min(max(e, -126), 126);
+    return {power_of_two(most), power_of_two(e - most)};
+  }
   DEVICE float operator()(float x) const { return x * first * second; }
 };

@@ -21,11 +21,11 @@ struct Boost {
 // Leaves P^T P in `total`, and the top of P in `top`.
 template <bool SPLIT> DEVICE void gram_matrix(const Block& c, const Task& task, u32 reach, Team& team) {
   __syncwarp();
-  if (task.in_diagonal_warp())
+  if (task.in_diagonal_warp()) {
+    const Tile seen = rounded<SPLIT>(c[0]);
     UNROLL for (int r = 0; r < 4; ++r)
-      *reinterpret_cast<float4*>(shared().top(16 * warp_id() + tile_row(r)) + tile_column(0)) =
-          make_float4(rounded<SPLIT>(c[0].x[0][r]), rounded<SPLIT>(c[0].x[1][r]),
-                      rounded<SPLIT>(c[0].x[2][r]), rounded<SPLIT>(c[0].x[3][r]));
+      *reinterpret_cast<float4*>(shared().top(16 * task.warp + tile_row(r)) + tile_column(0)) = row_of(seen, r);
+  }
   float4 sum[2][4] = {};
   UNROLL for (int i = 0; i < TILES; ++i)
     if (reach >> i & 1) {
@@ -37,7 +37,7 @@ template <bool SPLIT> DEVICE void gram_matrix(const Block& c, const Task& task, 
   sum_partials(x);
   if (!team.alone()) {
     auto top = [](int i) -> float2& {
-      int index = threadIdx.x + i * THREADS;
+      int index = thread_id() + i * THREADS;
       return reinterpret_cast<float2*>(shared().top(index >> 4))[index & 15];
     };
     UNROLL for (int i = 0; i < PAIRS; ++i) x[PAIRS + i] = task.has_diagonal() ? top(i) : make_float2(0.f, 0.f);
@@ -62,7 +62,7 @@ DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pas
     UNROLL for (int r = 0; r < 4; ++r) {
       UNROLL for (int i = 0; i < TILES; ++i)
         if (reach >> i & 1) c[i].x[q][r] *= mine;
-      if (mine == 0.f && task.in_diagonal_warp() && 16 * warp_id() + tile_row(r) == tile_column(q))
+      if (mine == 0.f && task.in_diagonal_warp() && 16 * task.warp + tile_row(r) == tile_column(q))
         c[0].x[q][r] = power_of_two(NORM_EXPONENT - 1);
     }
   }
@@ -101,8 +101,8 @@ template <bool SPLIT> DEVICE void form_v(Block& c, const Task& task, u32 reach, 
 // Stores the reflectors before `end`, for the other tasks once they are `complete`, and leaves V^T V in `total`.
 template <bool SPLIT>
 DEVICE void store_v(const Block& c, const Job& job, const Task& task, u32 reach, int end, bool complete, Team& team) {
-  auto& buffers = shared().v[warp_id()];
-  const i64 index = v_index(job, task.matrix, task.block);
+  auto& buffers = shared().v[task.warp];
+  const u32 index = v_index(job, task.matrix, task.block);
   const bool needed_here = PANEL * task.block + end < job.n && end < PANEL;
   float4 sum[2][4] = {};
   UNROLL for (int i = 0; i < TILES; ++i)
@@ -121,7 +121,7 @@ DEVICE void store_v(const Block& c, const Job& job, const Task& task, u32 reach,
       if (complete && SPLIT) store_tile(job.v_lo[index + task.tile(i)], v.lo);
       if (needed_here) store_tile(buffers[0][i], v.hi);
       if (needed_here && SPLIT) store_tile(buffers[1][i], v.lo);
-      add_inner<SPLIT>(sum[0], v, 0, below), add_inner<SPLIT>(sum[1], v, 1, below);
+      add_inner<SPLIT>(sum[0], below, 0, v), add_inner<SPLIT>(sum[1], below, 1, v);
     }
   store_partial(0, sum[0]), store_partial(1, sum[1]);
   float2 x[PAIRS];
@@ -136,7 +136,7 @@ template <bool SPLIT> DEVICE void finish_pass(const Job& job, const Task& task, 
   const float tau = triangle();
   const u32 live = __ballot_sync(ALL_LANES, tau != 0.f);
   if (end == pass.width) {
-    i64 index = panel_index(job, task.matrix, task.member, task.block);
+    u32 index = panel_index(job, task.matrix, task.member, task.block);
     __syncwarp();
     UNROLL for (int i = 0; i < 256; i += 32)
       reinterpret_cast<uint4*>(job.t + index)[i + lane] = reinterpret_cast<const uint4*>(&shared().own.t)[i + lane];
@@ -181,16 +181,16 @@ DEVICE void factor_panel(Block& c, const Job& job, const Task& task, Team& team,
   ROLLED while (pass.first < pass.width) {
     gram_matrix<SPLIT>(c, task, reach, team);
     if (boost_faint_columns(c, task, reach, pass, boost)) continue;
-    if (warp_id() == CHOLESKY_WARP || warp_id() == LU_WARP)
-      with_spare_registers(c, [&] { warp_id() == LU_WARP ? lower_upper(pass, boost.restore) : cholesky(pass); });
+    if (task.warp == CHOLESKY_WARP || task.warp == LU_WARP)
+      with_spare_registers(c, [&] { task.warp == LU_WARP ? lower_upper(pass, boost.restore) : cholesky(pass); });
     __syncthreads();
-    const int end = shared().end;
+    const int end = from_lane(shared().end, 0);
     form_v<SPLIT>(c, task, reach, pass.first, end);
     store_v<SPLIT>(c, job, task, reach, end, end == pass.width, team);
-    if (warp_id() == LU_WARP) finish_pass<SPLIT>(job, task, pass, end);
+    if (task.warp == LU_WARP) finish_pass<SPLIT>(job, task, pass, end);
     __syncthreads();
     if (end < PANEL && PANEL * task.block + end < job.n) {
-      auto& v = shared().v[warp_id()];
+      auto& v = shared().v[task.warp];
       reflect<SPLIT>(c, {v[0], v[1], &shared().own.t, reach, lowest_member(task.block), pass.first, end}, team);
       if (task.in_diagonal_warp()) retire_rows(c[0], pass.first, end, boost.restore);
       __syncwarp();

@@ -14,6 +14,13 @@ template <class T> DEVICE T& shared_memory() {
   return *reinterpret_cast<T*>(bytes);
 }
 
+// Opaque to the optimiser, which would lift every address out of the loops and then spill them.
+DEVICE int thread_id() {
+  int id;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(id));
+  return id;
+}
+
 DEVICE u32 shared_address(const void* p) { return u32(__cvta_generic_to_shared(p)); }
 
 // Two floats, rounded to FP16, in one word: `a` is the low half.
@@ -61,6 +68,12 @@ template <bool TRANSPOSE> DEVICE void load_blocks(u32& a, u32& b, u32& c, u32& d
 DEVICE u32 transpose_block(u32 word) {
   asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(word));
   return word;
+}
+
+// A store with no branch around it, of data that will not be read again soon.
+DEVICE void store_if(bool wanted, float4* p, float4 x) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p st.global.cs.v4.f32 [%0], {%1, %2, %3, %4};}"
+               ::"l"(p), "f"(x.x), "f"(x.y), "f"(x.z), "f"(x.w), "r"(u32(wanted)));
 }
 
 // 16 bytes from L2 to shared memory, in the background.

@@ -11,35 +11,31 @@ struct Reflectors {
   int first = 0, first_column = 0;   // earlier reflectors are left out, and earlier columns left alone
 };
 
-// Start to copy a finished panel's V into one of this warp's buffers.
-DEVICE void fetch_v(StoredTile* to, const StoredTile* from, const Task& task, u32 reach) {
-  UNROLL for (int i = 0; i < TILES; ++i)
-    if (reach >> i & 1)
-      UNROLL for (int part = 0; part < 2; ++part)
-        copy_async(reinterpret_cast<uint4*>(to + i) + 32 * part + lane_id(),
-                   reinterpret_cast<const uint4*>(from + task.tile(i)) + 32 * part + lane_id());
-}
-
 // Start to copy all that `reflect` needs of a finished panel, into buffer `side`.
 template <bool SPLIT>
 DEVICE void fetch_panel(const Job& job, const Task& task, int t_member, int panel, bool has_lo, int side) {
-  auto& v = shared().v[warp_id()];
-  i64 index = v_index(job, task.matrix, panel);
-  u32 reach = task.reach(job, panel);
+  const u32 index = v_index(job, task.matrix, panel), reach = task.reach(job, panel), lane = lane_id();
+  auto fetch = [&](int buffer, const StoredTile* from) {
+    uint4* to = reinterpret_cast<uint4*>(shared().v[task.warp][buffer]) + lane;
+    UNROLL for (int i = 0; i < TILES; ++i) {
+      const uint4* tile = reinterpret_cast<const uint4*>(from + (index + task.tile(i))) + lane;
+      if (reach >> i & 1) copy_async(to + 64 * i, tile), copy_async(to + 64 * i + 32, tile + 32);
+    }
+  };
   __syncwarp();
-  fetch_v(v[SPLIT ? 0 : side], job.v_hi + index, task, reach);
-  if (SPLIT && has_lo) fetch_v(v[1], job.v_lo + index, task, reach);
+  fetch(SPLIT ? 0 : side, job.v_hi);
+  if (SPLIT && has_lo) fetch(1, job.v_lo);
   if (SPLIT && !has_lo)
-    UNROLL for (int i = 0; i < 2 * TILES; ++i) reinterpret_cast<uint4*>(v[1])[32 * i + lane_id()] = uint4{};
-  auto t = reinterpret_cast<const uint4*>(job.t + panel_index(job, task.matrix, t_member, panel));
+    UNROLL for (int i = 0; i < 2 * TILES; ++i)
+      reinterpret_cast<uint4*>(shared().v[task.warp][1])[32 * i + lane] = uint4{};
+  auto t = reinterpret_cast<const uint4*>(job.t + panel_index(job, task.matrix, t_member, panel)) + thread_id();
   UNROLL for (int i = 0; i < 256; i += THREADS)
-    if (THREADS <= 256 || threadIdx.x < 256)
-      copy_async(reinterpret_cast<uint4*>(shared().t + side) + i + threadIdx.x, t + i + threadIdx.x);
+    if (WARPS <= 8 || task.warp < 8) copy_async(reinterpret_cast<uint4*>(shared().t + side) + thread_id() + i, t + i);
   commit_copies();
 }
 
 template <bool SPLIT> DEVICE Reflectors fetched(const Job& job, const Task& task, int panel, int side) {
-  auto& v = shared().v[warp_id()];
+  auto& v = shared().v[task.warp];
   return {v[SPLIT ? 0 : side], v[1], shared().t + side, task.reach(job, panel), lowest_member(panel)};
 }
 
@@ -79,10 +75,10 @@ template <bool SPLIT> DEVICE void project(const Block& c, const Reflectors& v, T
 }
 
 // Y^T = -W^T T, or with T^T to go BACKWARD. It is small, so it is always split.
-template <bool SPLIT, bool BACKWARD> DEVICE void weigh(const StoredSquare& t) {
+template <bool SPLIT, bool BACKWARD> DEVICE void weigh(const StoredSquare& t, int warp) {
   constexpr float SCALE = -1 / (SPLIT ? T_SCALE : T_SCALE * V_SCALE);
   UNROLL for (int first = 0; first < 8; first += WARPS) {
-    int p = (first + warp_id()) >> 2, q = warp_id() & 3;
+    int p = (first + warp) >> 2, q = warp & 3;
     if (p >= 2) break;
     SquareRows w = load_rows<true>(shared().w, p);
     u32 hi[4], lo[4];
@@ -130,6 +126,6 @@ template <bool SPLIT> DEVICE void update(Block& c, const Reflectors& v) {
 // Multiply by the panel's Q^T, or by its Q to go BACKWARD.
 template <bool SPLIT, bool BACKWARD = false> DEVICE void reflect(Block& c, const Reflectors& v, Team& team) {
   project<SPLIT>(c, v, team);
-  weigh<SPLIT, BACKWARD>(*v.t);
+  weigh<SPLIT, BACKWARD>(*v.t, team.warp);
   update<SPLIT>(c, v);
 }

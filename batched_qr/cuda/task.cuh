@@ -29,6 +29,7 @@ struct Job {
   ulonglong2* mail;
   i64 a_matrix, a_row, a_column;  // strides
   int batch, m, n, out_columns, members, wave;
+  int tiles, blocks, panels, v_tiles;  // in one matrix
   float fp16_limit, drop_limit, growth_budget;  // see columns.cuh
 };
 
@@ -37,7 +38,7 @@ struct Shared {
   union {
     float4 partial[WARPS][2][4][32];
     double2 norms[WARPS][PANEL];
-    struct { float pivot_row[PANEL][PANEL], r[PANEL][PANEL], inverse[PANEL][PANEL]; } gram;
+    struct { float pivot_row[PANEL][PANEL], r[PANEL][PANEL], inverse[2 * PANEL][PANEL]; } gram;
   };
   union {
     StoredSquare w;
@@ -51,8 +52,8 @@ struct Shared {
   u32 ticket;
   int end;
 
-  // The panel's top 32 rows, in the idle V buffers of the two warps that hold them.
-  DEVICE float* top(int row) { return reinterpret_cast<float*>(v[row >> 4]) + PANEL * (row & 15); }
+  // The panel's top 32 rows, astride the idle V buffers of the two warps that hold them.
+  DEVICE float* top(int row) { return reinterpret_cast<float*>(v[1]) + PANEL * (row - 16); }
 };
 static_assert(sizeof(Shared) == SHARED_BYTES, "the launcher must ask for this much");
 
@@ -63,15 +64,17 @@ using Block = Tile[TILES];
 struct Task {
   u32 ticket;
   int matrix, block, member;
+  int warp;   // through a shuffle, which tells the compiler that branches on it keep a warp together
   int shift;  // rotates the tiles, so that the diagonal is in tile 0 of warps 0 and 1
 
   // Tasks start in ticket order and wait only for lower tickets or for their own team, so none waits
   // for ever. A wave of matrices advances block by block, which keeps their V in L2.
   DEVICE static Task take(const Job& job) {
-    if (threadIdx.x == 0) shared().ticket = atomicAdd(job.ticket, 1u);
+    if (thread_id() == 0) shared().ticket = atomicAdd(job.ticket, 1u);
     __syncthreads();
     Task task;
-    task.ticket = shared().ticket;
+    task.ticket = from_lane(shared().ticket, 0);
+    task.warp = from_lane(warp_id(), 0);
     u32 members = TEAMS ? job.members : 1, index = task.ticket / members;
     u32 per_wave = job.wave * ((job.out_columns + PANEL - 1) / PANEL), within = index % per_wave;
     u32 first = index / per_wave * job.wave, size = min(u32(job.wave), job.batch - first);
@@ -83,32 +86,28 @@ struct Task {
   }
 
   DEVICE bool has_diagonal() const { return 2 * block / SPAN == member; }
-  DEVICE bool in_diagonal_warp() const { return has_diagonal() && warp_id() < 2; }
+  DEVICE bool in_diagonal_warp() const { return has_diagonal() && warp < 2; }
 
   // Which 16 rows of the matrix this warp's tile i holds.
   DEVICE int tile(int i) const {
-    int local = shift + i * WARPS + warp_id();
+    int local = shift + i * WARPS + warp;
     return member * SPAN + (local < SPAN ? local : local - SPAN);
   }
 
   // Bit i says whether the panel's reflectors reach tile i.
   DEVICE u32 reach(const Job& job, int panel) const {
     u32 mask = 0;
-    UNROLL for (int i = 0; i < TILES; ++i) mask |= u32(tile(i) >= 2 * panel && 16 * tile(i) < job.m) << i;
+    UNROLL for (int i = 0; i < TILES; ++i) mask |= u32(tile(i) >= 2 * panel && tile(i) < job.tiles) << i;
     return mask;
   }
 };
 
-DEVICE int block_count(const Job& job) { return (job.n + PANEL - 1) / PANEL; }
-DEVICE int panel_count(const Job& job) { return (min(job.m, job.n) + PANEL - 1) / PANEL; }
-
 // Where a member keeps a panel's status and T.
-DEVICE i64 panel_index(const Job& job, int matrix, int member, int panel) {
-  return (i64(matrix) * (TEAMS ? job.members : 1) + member) * panel_count(job) + panel;
+DEVICE u32 panel_index(const Job& job, u32 matrix, int member, int panel) {
+  return (TEAMS ? matrix * job.members + member : matrix) * job.panels + panel;
 }
 
 // Where tile 0 of a panel's V would be. Tiles above the diagonal take no room.
-DEVICE i64 v_index(const Job& job, int matrix, int panel) {
-  i64 tiles = (job.m + 15) / 16, panels = panel_count(job);
-  return matrix * panels * (tiles - panels + 1) + panel * (tiles - panel - 1);
+DEVICE u32 v_index(const Job& job, u32 matrix, int panel) {
+  return matrix * job.v_tiles + panel * (job.tiles - panel - 1);
 }

@@ -10,13 +10,13 @@ constexpr int MAILBOX = 2 * PAIRS * THREADS;        // room for two squares
 // Two mailboxes alternate: nobody can post round r + 2 until everybody has read round r.
 struct Team {
   ulonglong2* mail;
-  int member, members;
+  int warp, member, members;
   int first = 0;  // the lowest member that took part in the last round
   u32 round = 0;
 
   DEVICE Team(const Job& job, const Task& task)
-      : mail(job.mail + i64(task.ticket - task.member) * 2 * MAILBOX + threadIdx.x),
-        member(task.member), members(job.members) {}
+      : mail(job.mail + i64(task.ticket - task.member) * 2 * MAILBOX + thread_id()),
+        warp(task.warp), member(task.member), members(job.members) {}
 
   DEVICE bool alone() const { return !TEAMS || first == members - 1; }
 
@@ -42,7 +42,7 @@ struct Team {
         UNROLL for (int k = 0; k < AT_ONCE; ++k)
           UNROLL for (int i = 0; i < N; ++i)
             complete &= u32(got[k][i].x >> 32) == round && u32(got[k][i].y >> 32) == round;
-      } while (!complete);
+      } while (!__all_sync(ALL_LANES, complete));
       UNROLL for (int k = 0; k < AT_ONCE; ++k)
         UNROLL for (int i = 0; i < N; ++i)
           take(i, make_float2(__uint_as_float(u32(got[k][i].x)), __uint_as_float(u32(got[k][i].y))));
@@ -72,14 +72,15 @@ struct Team {
 DEVICE int lowest_member(int panel) { return 2 * panel / SPAN; }
 
 DEVICE void store_partial(int p, const float4 (&sum)[4]) {
-  UNROLL for (int q = 0; q < 4; ++q) shared().partial[warp_id()][p][q][lane_id()] = sum[q];
+  float4* to = shared().partial[warp_id()][p][0] + lane_id();
+  UNROLL for (int q = 0; q < 4; ++q) to[32 * q] = sum[q];
 }
 
 // Where pair i of this thread lies in a square.
 struct Pair {
   int row_group, column_group, lane;
   DEVICE explicit Pair(int i) {
-    int index = threadIdx.x + i * THREADS;
+    int index = thread_id() + i * THREADS;
     row_group = (index >> 8) * 2 + (index & 1), column_group = index >> 6 & 3, lane = index >> 1 & 31;
   }
   DEVICE int row() const { return (lane & 28) + row_group; }
@@ -90,11 +91,10 @@ struct Pair {
 template <int N> DEVICE void sum_partials(float2 (&x)[N]) {
   __syncthreads();
   UNROLL for (int i = 0; i < PAIRS; ++i) {
-    float2 sum[2] = {};
-    UNROLL for (int warp = 0; warp < WARPS; ++warp) {
-      float2 part = reinterpret_cast<const float2*>(shared().partial[warp])[threadIdx.x + i * THREADS];
-      sum[warp & 1].x += part.x, sum[warp & 1].y += part.y;
-    }
+    const float2* parts = reinterpret_cast<const float2*>(shared().partial) + thread_id() + i * THREADS;
+    float2 sum[2] = {parts[0], parts[512]};
+    UNROLL for (int warp = 2; warp < WARPS; ++warp)
+      sum[warp & 1].x += parts[512 * warp].x, sum[warp & 1].y += parts[512 * warp].y;
     x[i] = make_float2(sum[0].x + sum[1].x, sum[0].y + sum[1].y);
   }
 }

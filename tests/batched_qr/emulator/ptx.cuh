@@ -26,7 +26,7 @@ inline uint4 make_uint4(u32 x, u32 y, u32 z, u32 w) { return {x, y, z, w}; }
 inline double2 make_double2(double x, double y) { return {x, y}; }
 
 struct Index { u32 x; };
-#define threadIdx Index{emulator::self->thread}
+inline int thread_id() { return emulator::self->thread; }
 #define blockIdx Index{emulator::self->block->index}
 
 template <class To, class From> To reinterpret(From from) {
@@ -60,7 +60,7 @@ template <class T> T* aligned(T* p, int bytes = sizeof(T)) {
 
 template <class T> T __ldg(const T* p) { return *aligned(p); }
 template <class T> T __ldcs(const T* p) { return *aligned(p); }
-template <class T> void __stcs(T* p, T x) { *aligned(p) = x; }
+inline void store_if(bool wanted, float4* p, float4 x) { if (wanted) *aligned(p) = x; }
 inline u32 atomicAdd(u32* p, u32 x) { return (*p += x) - x; }
 template <class T> T load_relaxed(const T* p) { return emulator::yield(), *aligned(p); }
 inline u32 load_acquire(const u32* p) { return load_relaxed(p); }
@@ -92,8 +92,8 @@ inline void sync_pair() { emulator::arrive(emulator::self->block->pair, 64, [] {
 
 // Each lane gives some words; `work` fills every lane's results; each lane gets its own.
 template <class Work, class... Words> const u64* collective(Work work, Words... words) {
-  auto& warp = emulator::self->block->warps[threadIdx.x / 32];
-  const int lane = threadIdx.x % 32;
+  auto& warp = emulator::self->block->warps[thread_id() / 32];
+  const int lane = thread_id() % 32;
   u64* in = warp.in[lane];
   ((*in++ = reinterpret<u64>(words)), ...);
   emulator::arrive(warp.barrier, 32, [&] { work(warp.in, warp.out); });
@@ -107,7 +107,7 @@ template <class T> T __shfl_sync(u32, T x, int from) {
   return reinterpret<T>(*collective(work, x, from));
 }
 
-template <class T> T __shfl_xor_sync(u32 mask, T x, int bits) { return __shfl_sync(mask, x, threadIdx.x % 32 ^ bits); }
+template <class T> T __shfl_xor_sync(u32 mask, T x, int bits) { return __shfl_sync(mask, x, thread_id() % 32 ^ bits); }
 
 template <class Join> u32 reduce_lanes(u32 x, Join join) {
   auto work = [&](auto& in, auto& out) {
@@ -118,8 +118,9 @@ template <class Join> u32 reduce_lanes(u32 x, Join join) {
   return *collective(work, x);
 }
 
-inline u32 __ballot_sync(u32, bool x) { return reduce_lanes(u32(x) << threadIdx.x % 32, std::bit_or<u32>()); }
+inline u32 __ballot_sync(u32, bool x) { return reduce_lanes(u32(x) << thread_id() % 32, std::bit_or<u32>()); }
 inline bool __any_sync(u32 mask, bool x) { return __ballot_sync(mask, x); }
+inline bool __all_sync(u32 mask, bool x) { return !__any_sync(mask, !x); }
 inline u32 __reduce_max_sync(u32, u32 x) { return reduce_lanes(x, [](u32 a, u32 b) { return max(a, b); }); }
 
 inline u32 transpose_block(u32 word) {
