@@ -3,23 +3,26 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from harness import families, rules, verdict
-from harness.errors import HarnessError, RunnerError, UsageError
+from harness.errors import HarnessError, RunnerError
 from harness.evaluation import compare, plan
 from harness.problems import load_problem
 from harness.protocols import Runner
 from harness.publish import Publisher
-from harness.records import FAILED, PROBED, Experiment, Family
+from harness.records import FAILED, PROBED, Experiment
 from harness.results import Case, Outcome, Request, Step
 from harness.sources import SourceError, Sources, digest
 from harness.workspace import Workspace
 
+T = TypeVar("T")
 RETRY_PAUSES = (1.0, 5.0)  # seconds, after a failure of the runner itself
 
 
 class KernelFailed(HarnessError):
+    """The kernel is at fault, not the set-up."""
+
     exit_code = 1
 
 
@@ -70,21 +73,6 @@ class Lab:
         for complaint in sorted(complaints - self._complaints):
             self.observer.tell(f"Passed over until it is mended: {complaint}")
         self._complaints = complaints
-
-    def take_up_device(self) -> None:
-        """Make this device the workspace's target, and measure there whatever has not been."""
-        state, device = self.state, self.device
-        if state.champion and state.device_kind != "cpu" and device.kind == "cpu":
-            raise UsageError(
-                f"This workspace's champion was measured on {state.device}, and a CPU time never moves it. "
-                "Use a GPU, or make a workspace for this machine with `autoresearch init DIR`."
-            )
-        if (state.device, state.case_set) != (device.name, self.case_set):
-            target = {"device": device.name, "device_kind": device.kind, "case_set": self.case_set}
-            self._retarget(target)
-        for family in state.live:
-            if family.best and family.effect is None:
-                self._measure_again(family, family.best)
 
     def seed(self) -> Experiment | None:
         """Try the working sources as the first champion."""
@@ -147,15 +135,15 @@ class Lab:
         return None
 
     def _evaluate(self, attempt: Attempt, source: str) -> dict[str, Any]:
-        request = self._request(source, self._champion() if self.state.champion else None)
+        request = self.request(source, self.champion_file() if self.state.champion else None)
         if attempt.cases:
             request = replace(request, tests=(), gate=(), benchmarks=attempt.cases, baseline=False)
         try:
-            judgement = self._measure(request, confirm=not attempt.cases)
+            judgement = self.measure(request, confirm=not attempt.cases)
         except KernelFailed:
             if not (attempt.promote or attempt.cases):
                 raise
-            judgement = self._measure(replace(request, rival=None))
+            judgement = self.measure(replace(request, rival=None))
         if attempt.cases and judgement.evaluation.passed:
             word, reason = PROBED, f"on {len(attempt.cases)} cases only: {judgement.reason}"
         else:
@@ -163,54 +151,21 @@ class Lab:
             word, reason = verdict.decide(self.state, family, judgement, attempt.promote)
         if word == FAILED and (output := judgement.evaluation.output.strip()) and output not in reason:
             reason = f"{reason}\nIt printed:\n{output[-1000:]}"
-        self._note_baseline(judgement)
+        self.note_baseline(judgement)
         return {"verdict": word, "reason": reason, **verdict.measurements(judgement, self.problem.ranking_by)}
 
-    def _retarget(self, target: dict[str, str]) -> None:
-        if self.state.champion is None:
-            self.workspace.record("target", **target)
-            return
-        self.observer.begin("", f"measuring the champion on {self.device.name}")
-        judgement = self._measure(replace(self._request(self._champion(), None), baseline=True))
-        if not judgement.evaluation.passed:
-            self.observer.tell(f"The champion fails on {self.device.name}: {judgement.reason}")
-            raise KernelFailed(
-                "Mend the sources, and promote them with `autoresearch try FAMILY --promote --note TEXT`."
-            )
-        measured = verdict.measurements(judgement, self.problem.ranking_by)
-        self.workspace.record("target", **target, times=measured["times"], score=measured["score"])
-        self._note_baseline(judgement)
-
-    def abandon_champion_times(self) -> None:
-        """Take up this device though the champion fails on it, so that a fix can be promoted."""
-        device = self.device
-        self.workspace.record("target", device=device.name, device_kind=device.kind, case_set=self.case_set)
-
-    def _measure_again(self, family: Family, best: Experiment) -> None:
-        self.observer.begin(family.name, f"measuring experiment {best.number} against the champion")
-        try:
-            source = self.workspace.pack(self.workspace.snapshots.load(best.sources))
-        except SourceError:
-            return
-        request = replace(self._request(source, self._champion()), tests=(), gate=(), baseline=False)
-        judgement = self._measure(request, confirm=False)
-        measured = verdict.measurements(judgement, self.problem.ranking_by)
-        self.workspace.record(
-            "measure", family=family.name, reason=verdict.clip(judgement.reason), **measured
-        )
-
-    def _note_baseline(self, judgement: compare.Judgement) -> None:
+    def note_baseline(self, judgement: compare.Judgement) -> None:
         if judgement.evaluation.passed and (times := judgement.evaluation.baseline_times):
             self.workspace.record("baseline", name=self.problem.baseline_name, times=verdict.rounded(times))
 
-    def _champion(self) -> str:
+    def champion_file(self) -> str:
         return self.workspace.pack(self.workspace.champion_sources())
 
-    def _request(self, source: str, rival: str | None) -> Request:
+    def request(self, source: str, rival: str | None) -> Request:
         request = plan.full_request(self.problem, self.device, source, rival, self.extra_gate)
         return replace(request, baseline=not self.state.baseline)
 
-    def _measure(self, request: Request, confirm: bool = True) -> compare.Judgement:
+    def measure(self, request: Request, confirm: bool = True) -> compare.Judgement:
         ranking_by, step = self.problem.ranking_by, self.observer.step
         focus: Sequence[str] = self.state.goal_cases if self.state.goal and self.state.goal.shape else ()
         focus = [case.name for case in request.benchmarks if case.name in focus]
@@ -225,7 +180,7 @@ class Lab:
             return compare.Judgement(evaluation, comparison, False, compare.describe(comparison))
 
         for _ in range(2):
-            judgement: compare.Judgement = self._retrying(once)
+            judgement = self._retrying(once)
             if judgement.evaluation.outcome is not Outcome.RIVAL_FAILED:
                 return judgement
         raise KernelFailed(
@@ -233,7 +188,7 @@ class Lab:
             "Promote a fix with `autoresearch try FAMILY --promote --note TEXT`."
         )
 
-    def _retrying(self, call: Callable[[], Any]) -> Any:
+    def _retrying(self, call: Callable[[], T]) -> T:
         for pause in RETRY_PAUSES:
             try:
                 return call()

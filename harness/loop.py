@@ -16,6 +16,7 @@ from harness.lab import Attempt, KernelFailed, Lab
 from harness.profiling import profile_experiment
 from harness.records import RETIRED, Family
 from harness.sources import SourceError, read_sources, write_sources
+from harness.target import take_up_device
 
 REACHED, SPENT, EXHAUSTED, STOPPED, ERROR = "goal", "budget", "exhausted", "stopped", "error"
 MAX_IDLE_CYCLES = 50  # in a row, without an experiment
@@ -93,7 +94,7 @@ class Loop:
                 if idea.name not in self.state.families:
                     families.save(self.workspace, idea)
                     self.lab.observer.tell(f"New family {idea.name} ({idea.role}): {idea.idea}")
-        self.lab.take_up_device()  # a family may have been restored or revived meanwhile
+        take_up_device(self.lab)  # a family may have been restored or revived meanwhile
 
     def _retire(self, family: Family, reason: str) -> None:
         families.save(self.workspace, replace(family.spec, state=RETIRED, reason=reason))
@@ -107,7 +108,7 @@ class Loop:
         state, lab = self.state, self.lab
         goal = goal or state.goal
         cases = self._goal_cases(goal)
-        lab.take_up_device()
+        take_up_device(lab)
         if state.champion is None:
             lab.seed()
         if state.champion is None:
@@ -136,6 +137,7 @@ class Loop:
         if champion is None or not self.workspace.config.profile_champions:
             return
         key = (champion.hash, self.lab.device.name)
-        if key != self._profiled and all((p["hash"], p["device"]) != key for p in self.state.profiles):
+        whole = (p for p in self.state.profiles if len(p["findings"]) >= len(self.lab.benchmarks))
+        if key != self._profiled and all((p["hash"], p["device"]) != key for p in whole):
             profile_experiment(self.lab, champion)
         self._profiled = key

@@ -15,6 +15,7 @@ from harness.lab import Attempt, KernelFailed, Lab
 from harness.profiling import profile_experiment
 from harness.records import FAILED
 from harness.sources import SUBMISSION, Sources, digest, snapshot_id
+from harness.target import take_up_device
 from harness.tries import Try
 from harness.views.profile import text_digest
 from harness.views.text import say, warn
@@ -61,12 +62,7 @@ def command(
         opened = {item.family.lower() for item in items if item.idea}
         raise typer.Exit(_each(items, lambda item: _rehearse(workspace, item, working, opened)))
     with open_lab(workspace, "try", runner, per_case=True) as lab:
-        try:
-            lab.take_up_device()
-        except KernelFailed:
-            if not any(item.promote for item in items):
-                raise
-            lab.abandon_champion_times()
+        take_up_device(lab, even_if_champion_fails=any(item.promote for item in items))
         stop_requested = Activity(workspace.private).stop_requested
         raise typer.Exit(_each(items, lambda item: _try(lab, item, working), stop_requested))
 

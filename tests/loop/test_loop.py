@@ -193,6 +193,14 @@ def test_a_new_device_measures_champion_and_families_again(run):
     assert after.standing(after.families["edits"]) == pytest.approx(2, rel=1e-3)
 
 
+def test_each_champion_is_profiled_once(run, root):
+    (root / "autoresearch.yaml").write_text("")
+    run(experiments=3)
+    state = run(experiments=3).state
+    champions = [e for e in state.experiments[:-1] if e.verdict == "promoted"]
+    assert [p["path"] for p in state.profiles] == [f"profiles/{e.number:04d}.md" for e in champions]
+
+
 def test_a_cpu_never_moves_a_gpu_champion(run, root):
     run(experiments=1, runner=ScriptedRunner(GPU))
     journal = (root / "journal.jsonl").read_bytes()
