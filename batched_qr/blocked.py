@@ -39,7 +39,9 @@ class BlockedRoute:
         shape = choose_shape(device, m)
         members, resident = _count(m, shape.rows), shape.resident(device)
         if members > device.sm_count:  # a team must be on the chip all at once
-            raise ValueError(f"This GPU factors matrices of up to {device.sm_count * shape.rows:,} rows, not {m:,}.")
+            raise ValueError(
+                f"This GPU factors matrices of up to {device.sm_count * shape.rows:,} rows, not {m:,}."
+            )
         self._device, self._shape, self._members, self._limits = device, (batch, m, n), members, limits
         self._defines = {
             "WARPS": shape.warps,
@@ -50,7 +52,14 @@ class BlockedRoute:
         }
         tiles, blocks, panels = _count(m, 16), _count(n, _PANEL), _count(min(m, n), _PANEL)
         v_tiles = panels * (tiles - panels + 1)
-        self._counts = members, wave_size(batch, device.sm_count * resident // members), tiles, blocks, panels, v_tiles
+        self._counts = (
+            members,
+            wave_size(batch, device.sm_count * resident // members),
+            tiles,
+            blocks,
+            panels,
+            v_tiles,
+        )
         v, records = batch * v_tiles * _TILE_BYTES, batch * members * panels
         sizes = [v, v, records * _SQUARE_BYTES, 4 * records, 4 * batch * blocks, self._post_bytes(n)]
         # V's two halves, T, status, norms, the ticket with the mail, and the end
@@ -81,7 +90,14 @@ class BlockedRoute:
         self, kernel: Launch, queue: int, a: torch.Tensor, out: torch.Tensor, tau: int, work: int, post: int
     ) -> None:
         columns = out.shape[2]
-        pointers = a.data_ptr(), out.data_ptr(), tau, *(work + at for at in self._offsets[:5]), post, post + 256
+        pointers = (
+            a.data_ptr(),
+            out.data_ptr(),
+            tau,
+            *(work + at for at in self._offsets[:5]),
+            post,
+            post + 256,
+        )
         sizes = *self._shape, columns, *self._counts
         kernel(self._tasks(columns), queue, *pointers, *a.stride(), *sizes, *self._limits)
 

@@ -16,14 +16,16 @@ def cpu_geqrf(a: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     if a.numel() == 0:
         return a.clone(), tau
     # With each column scaled by a power of two, which is exact, no norm overflows.
-    scale = torch.exp2(torch.frexp(a.abs().amax(1, keepdim=True)).exponent.clamp(-126, 126).to(a.dtype))
+    largest = a.abs().amax(1, keepdim=True)
+    scale = torch.exp2(torch.frexp(largest).exponent.clamp(-126, 126).to(a.dtype))
     h = (a / scale).mT.contiguous().mT if CPU_COLUMN_MAJOR else (a / scale).contiguous()
     for first in range(0, steps, CPU_PANEL):
         last = min(first + CPU_PANEL, steps)
         _factor_panel(h[:, first:, first:last], tau[:, first:last])
         if last < n:
             reflect(h[:, first:, first:last], tau[:, first:last], h[:, first:, last:], transpose=True)
-    return h.tril(-1) + h.triu() * scale, tau
+    finite = largest.amax(2).isfinite()
+    return (h.tril(-1) + h.triu() * scale).where(finite[:, :, None], torch.nan), tau.where(finite, torch.nan)
 
 
 def reflect(panel: torch.Tensor, tau: torch.Tensor, target: torch.Tensor, transpose: bool) -> None:

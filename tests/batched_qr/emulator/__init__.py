@@ -16,7 +16,9 @@ from batched_qr.sources import SOURCES
 
 HERE = Path(__file__).parent
 CACHE = HERE.parents[2] / "build" / "emulator"
-FLAGS = "-std=c++17 -O1 -march=native -fno-strict-aliasing -fPIC -shared -fvisibility=hidden -U_FORTIFY_SOURCE"
+FLAGS = (
+    "-std=c++17 -O1 -march=native -fno-strict-aliasing -fPIC -shared -fvisibility=hidden -U_FORTIFY_SOURCE"
+)
 FAULTS = {1: "the grid is stuck", 2: "the argument has the wrong size"}
 
 

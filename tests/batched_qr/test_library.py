@@ -1,0 +1,105 @@
+"""`geqrf` and `qr` as their users call them, on the CPU and on a GPU."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from batched_qr import geqrf, qr
+from tests.batched_qr.matrices import KINDS, draw, errors, full_q
+
+pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+
+SIDES = st.sampled_from([0, 1, 2, 5, 31, 32, 33, 50, 64])
+VIEWS = {
+    "transposed": lambda x: x.mT,
+    "sliced": lambda x: x[::2, 1:, 3::2],
+    "offset": lambda x: x[:, :, 1:41],
+    "expanded": lambda x: x[:1].expand(3, -1, -1),
+    "batch last": lambda x: x.permute(1, 2, 0).contiguous().permute(2, 0, 1),
+    "negated lazily": lambda x: torch.complex(x, x).conj().imag,
+}
+
+
+@given(
+    st.sampled_from([(), (0,), (3,), (2, 1, 2)]), SIDES, SIDES, st.sampled_from(["reduced", "complete", "r"])
+)
+def test_results_are_torchs(device, leading, m, n, mode):
+    a = torch.randn(*leading, m, n, generator=torch.Generator().manual_seed(m + n))
+    ours = *qr(a.to(device), mode), *geqrf(a.to(device))
+    for mine, theirs in zip(ours, (*torch.linalg.qr(a, mode), *torch.geqrf(a)), strict=True):
+        assert mine.device.type == device and mine.is_contiguous()
+        torch.testing.assert_close(mine.cpu(), theirs, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_default_is_within_ten_times_lapacks_error(device, kind):
+    for n in (30, 64) if device == "cpu" else (30, 64, 176, 500, 1100):
+        a = draw(kind, n)
+        on_device = a.to(device)
+        limits = [10 * max(1, error) for error in errors(a, *torch.linalg.qr(a))]
+        h, tau = geqrf(on_device)
+        for factors in qr(on_device), (full_q(h, tau), h.triu()):
+            backward, loss = errors(on_device, *factors)
+            assert backward <= limits[0] and loss <= limits[1], n
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("n", [20, 48])
+def test_strides_change_no_bit_and_the_input_is_kept(device, view, n):
+    a = VIEWS[view](torch.randn(4, n, n, device=device))
+    plain = a.resolve_neg().clone(memory_format=torch.contiguous_format)
+    assert all(map(torch.equal, qr(a), qr(plain)))
+    assert torch.equal(a, plain)
+
+
+@pytest.mark.parametrize("poison", [torch.nan, torch.inf, -torch.inf])
+@pytest.mark.parametrize("n", [1, 20, 60])
+def test_a_matrix_that_is_not_finite_gives_nan_and_spoils_no_neighbour(device, poison, n):
+    a = torch.randn(3, n, n, device=device)
+    clean = *qr(a), *geqrf(a)
+    a[1, 0, -1] = poison
+    for before, after in zip(clean, (*qr(a), *geqrf(a)), strict=True):
+        assert after[1].isnan().any() and torch.equal(after[::2], before[::2])
+
+
+def test_compiled_code_gives_the_same_bits(device):
+    def both(a):
+        return *qr(a * 2, "complete"), qr(a, "r").R, *geqrf(a, accuracy="contest")
+
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    compiled = torch.compile(both, fullgraph=True, dynamic=True, backend=backend)
+    for shape in (2, 41, 35), (3, 45, 37):
+        a = torch.randn(shape, device=device)
+        assert all(map(torch.equal, compiled(a), both(a)))
+
+
+def test_autocast_changes_nothing(device):
+    a = torch.randn(2, 40, 40, device=device)
+    with torch.autocast(device, torch.bfloat16):
+        inside = qr(a)
+    assert all(map(torch.equal, inside, qr(a)))
+
+
+def test_a_parameter_is_accepted_where_no_gradient_is_wanted(device):
+    a = torch.nn.Parameter(torch.randn(6, 4, device=device))
+    with torch.no_grad():
+        assert torch.equal(qr(a).Q, qr(a.data).Q)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda a: qr(a.double()), TypeError, "not torch.float64"),
+        (lambda a: geqrf(a.half()), TypeError, "not torch.float16"),
+        (lambda a: qr(a.tolist()), TypeError, "not list"),
+        (lambda a: qr(a.to_sparse()), TypeError, "dense"),
+        (lambda a: qr(a[0]), ValueError, "2 dimensions"),
+        (lambda a: qr(a, "economic"), ValueError, "'economic'"),
+        (lambda a: qr(a, "r", accuracy="fast"), ValueError, "'fast'"),
+        (lambda a: qr(a.requires_grad_()), RuntimeError, "no gradients"),
+    ],
+)
+def test_bad_input_is_named(device, call, error, words):
+    with pytest.raises(error, match=words):
+        call(torch.ones(3, 3, device=device))
