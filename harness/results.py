@@ -66,6 +66,8 @@ class Request:
     fresh_rival: bool = False  # do not reuse the rival's process
     seed: int | None = None  # of the timed inputs; None draws a secret one
     limits: Limits = Limits()
+    audit: tuple[Case, ...] = ()  # checked like tests, and timed roughly
+    library: dict[str, str] = field(default_factory=dict)  # the kernel's package, by path, to check as one
 
 
 class Outcome(enum.StrEnum):
@@ -86,11 +88,13 @@ class Outcome(enum.StrEnum):
 class Check:
     """One case's correctness. A share of 1 is exactly at a tolerance; a problem may give none."""
 
-    stage: str  # "load", "test", "gate", "benchmark" or "profile"
+    stage: str  # "load", "test", "gate", "library", "audit", "benchmark" or "profile"
     case: Case
     outcome: Outcome
     shares: dict[str, float] = field(default_factory=dict)
     message: str = ""
+    us: float | None = None  # one call, in the audit
+    seconds: float = 0.0  # making, running and judging it
 
     @property
     def passed(self) -> bool:
