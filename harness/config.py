@@ -33,7 +33,10 @@ class Config:
 
 def load_config(root: Path) -> Config:
     path = root / CONFIG
-    return Config(**typed.read_fields(typed.load_yaml(path), _PARSERS, path)) if path.exists() else Config()
+    fields = typed.read_fields(typed.load_yaml(path), _PARSERS, path) if path.exists() else {}
+    if "/" in fields.get("problem", ""):  # a folder, named from the workspace
+        fields["problem"] = str(root.resolve() / Path(fields["problem"]).expanduser())
+    return Config(**fields)
 
 
 def _name(value: Any) -> str:
@@ -43,7 +46,7 @@ def _name(value: Any) -> str:
 
 
 _PARSERS: dict[str, typed.Parser] = {
-    "problem": lambda value: plain(_name(value)),
+    "problem": lambda value: typed.text(value) if "/" in typed.text(value) else plain(_name(value)),
     "package": _name,
     "agent": typed.text,
     "runner": lambda value: plain(_name(value)),

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import re
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ from harness.sources import split_lines
 MAX_BYTES = 1_000_000
 _BANNED_WORD = "stream"
 _GUARD_SECONDS = 120
+_DIRECTIVE = re.compile(r"#\s*!POPCORN\s+(leaderboard|gpus?)\b", re.IGNORECASE)
 
 
 def refusal(source: str, guard: bool = True) -> str | None:
@@ -26,6 +28,12 @@ def refusal(source: str, guard: bool = True) -> str | None:
                 f"on side queues. Line {number} of the packed file: {line.strip()[:120]}"
             )
     return _ask_kernelguard(source) if guard and has_kernelguard() else None
+
+
+def with_header(source: str, leaderboard: str, gpu: str) -> str:
+    """The file under a header for this board. The server refuses a header that names another."""
+    body = "".join(line for line in split_lines(source) if not _DIRECTIVE.match(line))
+    return f"#!POPCORN leaderboard {leaderboard}\n#!POPCORN gpu {gpu}\n{body}"
 
 
 def has_kernelguard() -> bool:

@@ -1,6 +1,7 @@
 """`autoresearch init`."""
 
 import importlib.util
+import re
 from importlib import resources
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +12,10 @@ from harness.config import CONFIG, Config
 from harness.errors import UsageError
 from harness.files import PARTIAL_SUFFIX
 from harness.pack import pack_sources
+from harness.problems.folder.problem import FolderProblem
+from harness.problems.folder.statement import starter, statement
+from harness.problems.folder.task import find_board, read_folder, read_task
+from harness.rules import with_header
 from harness.sources import SUBMISSION, Sources, read_package, read_text, write_sources
 from harness.views import log
 from harness.views.text import say
@@ -26,16 +31,24 @@ def command(
     origin: Annotated[
         Path | None, typer.Option("--from", help="Your own kernel: a file, or a folder with entry.py.")
     ] = None,
+    problem: Annotated[
+        Path | None, typer.Option(help="A problem's folder in reference-kernels, the one with task.yml.")
+    ] = None,
 ) -> None:
-    """Make a workspace, starting from the built-in kernel or from your own."""
-    root, config = ctx.obj / directory, Config()
+    """Make a workspace, for the built-in problem or another, from its starting kernel or your own."""
+    root = ctx.obj / directory
     if (root / JOURNAL).exists():
         raise UsageError(f"{root} is already a workspace. Use it with -C, or choose another folder.")
-    sources = _kernel(origin, config.package)
-    files = {**sources, SUBMISSION: pack_sources(sources, config.header), "log.md": log.HEADER}
-    files |= {
-        name: (resources.files("harness") / "templates" / name).read_text("utf-8") for name in _TEMPLATES
-    }
+    files = {name: (resources.files("harness") / "templates" / name).read_text("utf-8") for name in _TEMPLATES}
+    config, remark = Config(), ""
+    if problem:
+        config, remark = _board(problem)
+        files |= _problem_files(problem, config, files[CONFIG])
+    if problem and not origin:
+        sources: Sources = {SUBMISSION: with_header(starter(problem), config.leaderboard, config.gpu)}
+    else:
+        sources = _kernel(origin, config.package)
+    files |= {**sources, SUBMISSION: pack_sources(sources, config.header), "log.md": log.HEADER}
     present = {name for name in files if (root / name).exists()}
     if clashes := sorted(name for name in present if read_text(root / name) != files[name]):
         raise UsageError(
@@ -47,7 +60,31 @@ def command(
     for folder in ("variants", "profiles"):
         (root / folder).mkdir(exist_ok=True)
     (root / JOURNAL).touch()
-    say(f"Made the workspace {root}. Next: autoresearch -C {root} run --goal 10%")
+    say(f"Made the workspace {root}. {remark}Next: autoresearch -C {root} run --goal 10%")
+
+
+def _board(folder: Path) -> tuple[Config, str]:
+    """A board's name need not be its folder's. Only a checkout's competition files say what it is."""
+    task, name = read_task(folder), re.sub(r"[^\w.-]+", "_", folder.resolve().name)
+    listed = find_board(folder)
+    board, gpus = listed or (name.removesuffix("_py"), task.get("gpus") or [])
+    gpu = Config.gpu if Config.gpu in gpus or not gpus else str(gpus[0])
+    remark = "" if listed else f"The board's name, {board}, is a guess: check `leaderboard` in {CONFIG}. "
+    return Config(problem=f"problem/{name}", leaderboard=board, gpu=gpu), remark
+
+
+def _problem_files(folder: Path, config: Config, settings: str) -> dict[str, str]:
+    """The workspace keeps a copy of the problem, so that it needs no checkout."""
+    spec = read_folder(folder)
+    for key in ("problem", "leaderboard", "gpu"):
+        settings = "".join(
+            f"{key}: {getattr(config, key)}\n" if line.startswith(f"{key}:") else line
+            for line in settings.splitlines(keepends=True)
+        )
+    return {f"{config.problem}/{name}": text for name, text in spec.files.items()} | {
+        CONFIG: settings,
+        "problem_statement.md": statement(FolderProblem(spec), config.leaderboard, config.gpu),
+    }
 
 
 def _kernel(origin: Path | None, package: str) -> Sources:

@@ -1,5 +1,7 @@
 """The problems that the harness can evaluate."""
 
+from pathlib import Path
+
 from harness.errors import UsageError
 from harness.problems.qr.problem import QRProblem
 from harness.protocols import Problem
@@ -7,7 +9,19 @@ from harness.results import ProblemSpec
 
 
 def load_problem(spec: str | ProblemSpec = "qr_v2") -> Problem:
+    """A built-in problem by its name, or a problem folder by its path or by its files."""
+    if isinstance(spec, str) and "/" in spec:
+        from harness.problems.folder.task import read_folder
+
+        spec = read_folder(Path(spec))
+    if isinstance(spec, ProblemSpec) and spec.files:
+        from harness.problems.folder.problem import FolderProblem
+
+        return FolderProblem(spec)
     name = spec if isinstance(spec, str) else spec.name
     if name.strip().lower() != QRProblem.name:
-        raise UsageError(f"Unknown problem {name!r}. The built-in one is {QRProblem.name}.")
+        raise UsageError(
+            f"Unknown problem {name!r}. The built-in one is {QRProblem.name}. "
+            "For another, use `autoresearch init DIR --problem FOLDER`."
+        )
     return QRProblem()

@@ -1,0 +1,1 @@
+"""Any problem of GPU MODE's reference-kernels, from its folder as it is."""
