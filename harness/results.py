@@ -66,6 +66,7 @@ class Request:
     fresh_rival: bool = False  # do not reuse the rival's process
     seed: int | None = None  # of the timed inputs; None draws a secret one
     limits: Limits = Limits()
+    tool: str = ""  # "ncu" or "nsys": also run the `profile` cases under that profiler
     audit: tuple[Case, ...] = ()  # checked like tests, and timed roughly
     library: dict[str, str] = field(default_factory=dict)  # the kernel's package, by path, to check as one
 
@@ -112,6 +113,7 @@ class Timing:
     calls: int = 1  # back to back in each repeat
     host_share: float = 0.0  # host time to issue the calls, over their time on the device
     offset: float = 0.0  # standard deviation of the log ratio between two processes of one file
+    interleaved: bool = True  # if not, the rival was timed at another time, and `offset` is wider
 
     @property
     def us(self) -> float:
@@ -152,6 +154,27 @@ class Profile:
 
 
 @dataclass(frozen=True)
+class Counters:
+    """One launch of a kernel, by the names and in the base units of Nsight Compute's metrics."""
+
+    kernel: str
+    metrics: dict[str, float]
+    advice: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class DeepProfile:
+    """What a profiler saw of one call on one case. `raw` holds its own files by name, in base 64."""
+
+    case: Case
+    tool: str
+    launches: tuple[Counters, ...] = ()
+    timeline: Profile | None = None
+    host_calls: tuple[KernelTime, ...] = ()  # into CUDA
+    raw: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Evaluation:
     """`outcome` and `message` are those of the first failure."""
 
@@ -164,6 +187,7 @@ class Evaluation:
     output: str = ""  # the end of what the candidate printed
     notes: tuple[str, ...] = ()
     seconds: dict[str, float] = field(default_factory=dict)  # by phase
+    deep: tuple[DeepProfile, ...] = ()
 
     @property
     def passed(self) -> bool:

@@ -24,14 +24,14 @@ class CheckerOutOfMemory(RunnerError):
 class Bench:
     """Not thread-safe. After a `RunnerError`, close it and make another."""
 
-    def __init__(self, kind: str, cache: Path, wrapper: Sequence[str] = ()) -> None:
+    def __init__(self, kind: str, cache: Path, wrapper: Sequence[str] = (), gpu: str | None = None) -> None:
         self.cache = cache
         self.notes: list[str] = []
         self.shares_on_gpu = False
-        self._wrapper = wrapper
+        self._wrapper, self._gpu = wrapper, gpu
         self._device: Device | None = None
-        self._workers = Nursery(cache, wrapper)
-        self._nurseries = [self._workers, Nursery(cache)] if wrapper else [self._workers]
+        self._workers = Nursery(cache, wrapper, gpu)
+        self._nurseries = [self._workers, Nursery(cache, gpu=gpu)] if wrapper else [self._workers]
         self._files = [anonymous_file(), anonymous_file()]
         self._checker = self._nurseries[-1].spawn("checker", self._files)
         self._checker.send("open", kind=kind)
@@ -65,7 +65,7 @@ class Bench:
         if not self._workers.alive:
             self._nurseries.remove(self._workers)
             self._workers.close()
-            self._workers = Nursery(self.cache, self._wrapper)
+            self._workers = Nursery(self.cache, self._wrapper, self._gpu)
             self._nurseries.insert(0, self._workers)
         return self._workers.spawn("worker", self._files)
 

@@ -38,6 +38,7 @@ class Comparison:
     gain: float  # on the goal's cases, from significant changes only
     overall_gain: float  # the same on the whole score
     measured_gain: float  # on the whole score, noise included
+    margin: float = 0.0  # the least change that counts for a case, if the times were not interleaved
 
     @property
     def faster(self) -> bool:
@@ -106,7 +107,9 @@ def compare(timings: Sequence[Timing], ranking_by: str = "geom", focus: Collecti
         times = {name: us * math.exp(-speedups[name]) for name, us in rival.items()}
         return 1 - score(times, ranking_by, names) / score(rival, ranking_by, names)
 
-    return Comparison(changes, gain(real, focus), gain(real), gain({c.case: c.log_speedup for c in changes}))
+    measured = gain({c.case: c.log_speedup for c in changes})
+    margin = max((SIGNIFICANCE * timing.offset for timing in timings if not timing.interleaved), default=0.0)
+    return Comparison(changes, gain(real, focus), gain(real), measured, margin)
 
 
 def _without_noise(changes: Sequence[Change], offset: float) -> dict[str, float]:
@@ -164,6 +167,8 @@ def judge(
 def describe(comparison: Comparison) -> str:
     gain, overall = comparison.gain, comparison.overall_gain
     cases = f"{len(comparison.wins)} cases faster, {len(comparison.losses)} slower"
+    if comparison.margin:
+        cases += f"; not interleaved, so the margin is a wider {comparison.margin:.1%} a case"
     if comparison.faster:
         return f"{gain:.2%} faster ({cases})"
     if gain >= MIN_GAIN:

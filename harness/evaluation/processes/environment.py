@@ -29,7 +29,8 @@ def default_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "autoresearch"
 
 
-def child_environment(cache: Path) -> dict[str, str]:
+def child_environment(cache: Path, gpu: str | None = None) -> dict[str, str]:
+    """`gpu` is the one device that the child sees, as CUDA_VISIBLE_DEVICES names it."""
     kept = {
         name: text for name, text in os.environ.items() if _KEPT.fullmatch(name) and not _SECRET.search(name)
     }
@@ -38,6 +39,7 @@ def child_environment(cache: Path) -> dict[str, str]:
     imports = [str(Path(__file__).parents[3]), *filter(None, os.getenv("PYTHONPATH", "").split(os.pathsep))]
     return {
         **kept,
+        **({} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu}),
         **{name: str(cache / folder) for name, folder in _CACHES.items()},
         # ninja is installed beside the interpreter, whose environment need not be active.
         "PATH": os.pathsep.join([kept.get("PATH", os.defpath), str(Path(sys.executable).parent)]),

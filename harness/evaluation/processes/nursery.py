@@ -19,10 +19,10 @@ from harness.evaluation.processes.environment import child_environment
 class Nursery:
     """`wrapper` is a command, such as a sandbox, that runs the nursery and so all of its children."""
 
-    def __init__(self, cache: Path, wrapper: Sequence[str] = ()) -> None:
+    def __init__(self, cache: Path, wrapper: Sequence[str] = (), gpu: str | None = None) -> None:
         self._folders = cache / "running"
         try:
-            environment = child_environment(cache)
+            environment = child_environment(cache, gpu)
             self._folders.mkdir(exist_ok=True)
         except OSError as error:
             raise RunnerError(f"Cannot use {cache} as the compile cache: {error}") from error
