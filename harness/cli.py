@@ -19,6 +19,7 @@ COMMANDS = {
     "init": "init",
     "doctor": "doctor",
     "eval": "eval",
+    "audit": "audit",
     "family": "family",
     "try": "try_",
     "profile": "profile",

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harness.errors import UsageError
+from harness.files import write_atomically
 from harness.protocols import Problem
 from harness.results import Argument, Case, Device, Request
 from harness.sources import read_text
+from harness.views.text import one_line
 
 EXTRA_GATE_FILE = "gate.txt"
 _SYNONYMS = {"family": "case"}  # the contest calls an input's family its case
@@ -95,6 +97,17 @@ def read_extra_gate(problem: Problem, workspace: Path) -> tuple[Case, ...]:
             except UsageError as error:
                 raise UsageError(f"{path}, line {number}: {error}") from error
     return tuple(cases)
+
+
+def extend_gate(problem: Problem, workspace: Path, cases: Sequence[Case], comment: str) -> int:
+    """Add to the workspace's gate the cases that it lacks. Returns how many those are."""
+    known = [case.args for case in read_extra_gate(problem, workspace)]
+    lines = dict.fromkeys(spell(case) for case in cases if case.args not in known)
+    if lines:
+        path = workspace / EXTRA_GATE_FILE
+        before = read_text(path).splitlines() if path.exists() else []
+        write_atomically(path, "\n".join([*before, f"# {one_line(comment)}", *lines, ""]))
+    return len(lines)
 
 
 def _value(text: str) -> Argument:

@@ -1,4 +1,4 @@
-"""One evaluation, stage by stage: load, tests, gate, benchmarks, baseline, profile."""
+"""One evaluation, stage by stage: load, tests, gate, audit, benchmarks, baseline, profile."""
 
 import dataclasses
 import random
@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from harness.evaluation.bench import Bench, CheckerOutOfMemory
 from harness.evaluation.entrant import Entrant
@@ -18,7 +19,12 @@ from harness.protocols import Progress
 from harness.results import Case, Check, Evaluation, Outcome, Profile, Request, Step, Timing, to_json
 
 _THE_FILE = Case("the file", {})
-_Shares = dict[str, float]
+_STEADY = 1.2  # two times of one call that differ by more are followed by a third
+
+
+class _Passed(NamedTuple):
+    shares: dict[str, float]
+    us: float | None = None
 
 
 @dataclass
@@ -60,6 +66,7 @@ class Session:
                 self._stage("load", (_THE_FILE,), self._load)
                 self._stage("test", request.tests, self._test)
                 self._stage("gate", request.gate, self._test)
+                self._stage("audit", request.audit, self._audit)
                 self._stage("benchmark", request.benchmarks, self._benchmark)
                 self._time_baselines()
                 self._stage("profile", request.profile, self._profile)
@@ -70,19 +77,21 @@ class Session:
             self._rest()
         return self._evaluation()
 
-    def _stage(self, stage: str, cases: Sequence[Case], action: Callable[[Case], _Shares]) -> None:
+    def _stage(self, stage: str, cases: Sequence[Case], action: Callable[[Case], _Passed]) -> None:
         for index, case in enumerate(cases):
             self._progress(Step(stage, index, len(cases), case.name))
+            began = time.monotonic()
             with self._phase(stage):
                 try:
-                    shares = self._blame_memory(action, case)
+                    shares, us = self._blame_memory(action, case)
                 except Failure as failure:
-                    self._fail(stage, case, failure)
+                    self._fail(stage, case, failure, began)
                 else:
                     if stage != "load":
-                        self._checks.append(Check(stage, case, Outcome.PASSED, shares))
+                        seconds = time.monotonic() - began
+                        self._checks.append(Check(stage, case, Outcome.PASSED, shares, "", us, seconds))
 
-    def _blame_memory(self, action: Callable[[Case], _Shares], case: Case) -> _Shares:
+    def _blame_memory(self, action: Callable[[Case], _Passed], case: Case) -> _Passed:
         """If the checker lacks memory only while the candidate lives, the candidate is at fault."""
         try:
             return action(case)
@@ -95,21 +104,24 @@ class Session:
                 Outcome.OUT_OF_MEMORY, "it holds so much memory that its outputs cannot be checked"
             ) from None
 
-    def _fail(self, stage: str, case: Case, failure: Failure) -> None:
+    def _fail(self, stage: str, case: Case, failure: Failure, began: float) -> None:
         if failure.outcome is not Outcome.INCORRECT:
             self._bench.require_disk_space()
             self._drop_candidate()  # its state, and the device's, can no longer be trusted
         if failure.outcome is Outcome.RIVAL_FAILED:
             self._kept.drop_rival()
         exact = Case(case.name, failure.arguments or case.args)
-        self._checks.append(Check(stage, exact, failure.outcome, failure.shares, failure.message))
+        seconds = time.monotonic() - began
+        self._checks.append(
+            Check(stage, exact, failure.outcome, failure.shares, failure.message, None, seconds)
+        )
         hopeless = (
             stage == "load" or failure.outcome is Outcome.RIVAL_FAILED or time.monotonic() > self._deadline
         )
         if hopeless or not self._request.keep_going:
             raise _Stop
 
-    def _load(self, _: Case) -> _Shares:
+    def _load(self, _: Case) -> _Passed:
         """The rival compiles beside the candidate, and both are ready before anything is timed."""
         new_rival = self._replace_rival()
         self._candidate = Entrant(self._bench, self._problem, self._request.source)
@@ -122,7 +134,7 @@ class Session:
         if new_rival:
             with rivals_fault():
                 new_rival.finish_loading()
-        return {}
+        return _Passed({})
 
     def _replace_rival(self) -> Entrant | None:
         if self._rival_source is None:
@@ -147,17 +159,28 @@ class Session:
             self._import(self._candidate)
         return self._candidate
 
-    def _test(self, case: Case) -> _Shares:
+    def _test(self, case: Case) -> _Passed:
         candidate = self._entrant()
         candidate.stage(self._bench.ask("generate", cases=[case.args]))
-        return candidate.verify(candidate.run(collect=True), [case.args])
+        return _Passed(candidate.verify(candidate.run(collect=True), [case.args]))
 
-    def _benchmark(self, case: Case) -> _Shares:
+    def _audit(self, case: Case) -> _Passed:
+        """The first call is the one judged. It may compile, so the time is the best of two or three."""
+        candidate = self._entrant()
+        candidate.stage(self._bench.ask("generate", cases=[case.args]))
+        first = candidate.run(collect=True)
+        shares = candidate.verify(first, [case.args])
+        times = [first.us, candidate.run(collect=False).us]
+        if max(times) > _STEADY * min(times):
+            times.append(candidate.run(collect=False).us)
+        return _Passed(shares, min(times))
+
+    def _benchmark(self, case: Case) -> _Passed:
         rival = self._kept.rival if self._rival_source is not None else None
         measurement = Measurement(self._bench, case, self._calls(case), self._rng, self._entrant(), rival)
         self._timings.append(measurement.take())
         self._notes += measurement.notes
-        return measurement.shares
+        return _Passed(measurement.shares)
 
     def _time_baselines(self) -> None:
         for index, timing in enumerate(self._timings if self._request.baseline else ()):
@@ -169,10 +192,10 @@ class Session:
                     self._kept.baselines[key] = self._bench.ask("baseline")
             self._timings[index] = dataclasses.replace(timing, baseline_us=self._kept.baselines[key])
 
-    def _profile(self, case: Case) -> _Shares:
-        shares = self._test(case)
+    def _profile(self, case: Case) -> _Passed:
+        passed = self._test(case)
         self._profiles.append(summarise(case, self._entrant().trace()))
-        return shares
+        return passed
 
     def _calls(self, case: Case) -> int:
         return self._problem.calls_per_repeat(case, self._bench.device.kind)

@@ -17,8 +17,17 @@ CONTEST_FAMILIES = (
     "rowscale",
     "mixed",
 )
-# In a medley, each matrix has a family, a cond and a scale of its own.
-FAMILIES = (*CONTEST_FAMILIES, "medley")
+# hard_inputs.py makes the next three groups. For the first, 10^cond is the condition number.
+SPECTRUM_FAMILIES = ("conditioned", "onesmall", "onelarge", "covariance")
+HARD_FAMILIES = (
+    *("nearorthogonal", "gram", "gramlow", "lowrank"),
+    *("sparse", "scattered", "cauchy", "lognormal", "spike", "uniform", "signs"),
+    *("repeated", "pairs", "zerocols", "zerorows", "zero", "constant", "identity", "permutation"),
+    *("lower", "kahan", "rotatedkahan", "hilbert", "growing", "wildcols", "wildrows", "huge", "tiny"),
+)
+NOT_FINITE_FAMILIES = ("nan", "inf")
+# In a medley, each matrix has a contest family, a cond and a scale of its own.
+FAMILIES = (*CONTEST_FAMILIES, "medley", *SPECTRUM_FAMILIES, *HARD_FAMILIES, *NOT_FINITE_FAMILIES)
 LAYOUTS = ("contiguous", "transposed", "padded", "strided", "offset", "broadcast")
 
 # batch, n, family, cond, seed
@@ -94,6 +103,10 @@ def make_case(batch: int, n: int, family: str, cond: int, seed: int, **extras: A
     return Case(f"{batch}x{n} {family} cond={cond}{details}", args | extras)
 
 
+def benchmark_shapes(kind: str) -> list[tuple[int, int]]:
+    return list(dict.fromkeys(row[:2] for row in BENCHMARKS[kind]))
+
+
 def gate_cases(kind: str, seed: int) -> tuple[Case, ...]:
     unique = {case.name: case for case in _draw_gate(kind, random.Random(seed))}
     return tuple(unique.values())
@@ -101,7 +114,7 @@ def gate_cases(kind: str, seed: int) -> tuple[Case, ...]:
 
 def _draw_gate(kind: str, rng: random.Random) -> Iterator[Case]:
     ranges = _GATE_SIZES[kind]
-    shapes = list(dict.fromkeys(row[:2] for row in BENCHMARKS[kind]))
+    shapes = benchmark_shapes(kind)
     # A size for which the kernel may have a route of its own, or one for which it has none.
     sizes = [n for _, n in shapes[:-2]] + [rng.randint(*limits) for limits in ranges[:-1]]
 

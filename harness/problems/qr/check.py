@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from harness.problems.qr.inputs import EPS
+from harness.problems.qr.reflectors import MAX_MATRICES, form_q
 from harness.protocols import Finding
 
 TOLERANCES = {"residual": 20, "orthogonality": 100}  # times n·eps
@@ -14,21 +15,29 @@ _MEANINGS = {"residual": "‖triu(H) − QᵀA‖₁ / ‖A‖₁", "orthogonali
 _HUGE = 1e30  # stands for NaN and infinity, which JSON cannot hold
 # A chunk takes about five FP64 copies of itself.
 _CHUNK_ELEMENTS = 1 << 26
-_CHUNK_MATRICES = 1 << 15
 
 
 def check(inputs: Sequence[Tensor], outputs: Sequence[Any]) -> Finding:
+    """A matrix with NaN or inf must give an H that shows it. The others are held to both gates."""
     for a, output in zip(inputs, outputs, strict=True):
         if complaint := _malformed(a, output):
             return Finding(False, complaint, {})
     a, h, tau = _join(inputs), _join([h for h, _ in outputs]), _join([tau for _, tau in outputs])
+    legal = _finite(a)
+    if not legal.all():
+        if (hidden := _finite(h) & ~legal).any():
+            return Finding(False, f"H is finite though the input has NaN or inf, in {_which(hidden)}", {})
+        a, h, tau = (
+            a.where(legal[:, None, None], 0),
+            h.where(legal[:, None, None], 0),
+            tau.where(legal[:, None], 0),
+        )
     for name, values in (("H", h), ("tau", tau)):
-        spoilt = ~torch.stack(values.flatten(1).aminmax(dim=1)).isfinite().all(0)
-        if spoilt.any():
+        if (spoilt := ~_finite(values)).any():
             where = (~values[int(spoilt.int().argmax())].isfinite()).nonzero()[0].tolist()
             return Finding(False, f"{name} has NaN or inf in {_which(spoilt)}, at {where}", {})
 
-    size = max(1, min(_CHUNK_MATRICES, _CHUNK_ELEMENTS // a[0].numel()))
+    size = max(1, min(MAX_MATRICES, _CHUNK_ELEMENTS // a[0].numel()))
     chunks = zip(a.split(size), h.split(size), tau.split(size), strict=True)
     used = torch.cat([shares(*chunk) for chunk in chunks], dim=1).cpu()
     worst = dict(zip(TOLERANCES, used.amax(1).tolist(), strict=True))
@@ -54,21 +63,8 @@ def shares(a: Tensor, h: Tensor, tau: Tensor) -> Tensor:
     return used.nan_to_num(_HUGE).clamp(max=_HUGE)
 
 
-def form_q(h: Tensor, tau: Tensor) -> Tensor:
-    """The product of the reflectors, a panel at a time from the last. Any tau is taken as it is."""
-    batch, n, _ = h.shape
-    width = 256 if n > 1024 else 128 if n > 256 else 64
-    q = torch.eye(n, dtype=h.dtype, device=h.device).repeat(batch, 1, 1)
-    for start in reversed(range(0, n, width)):
-        v = h[:, start:, start : start + width].tril(-1)
-        v.diagonal(0, 1, 2).fill_(1)
-        taus = tau[:, start : start + width]
-        # T = (I + diag(tau)·triu(VᵀV, 1))⁻¹·diag(tau) needs no division by tau.
-        coupling = (taus[:, :, None] * (v.mT @ v)).triu_(1)
-        t = torch.linalg.solve_triangular(coupling, taus.diag_embed(), upper=True, unitriangular=True)
-        trailing = q[:, start:, start:]
-        trailing.baddbmm_(v, t @ (v.mT @ trailing), alpha=-1)
-    return q
+def _finite(batch: Tensor) -> Tensor:
+    return torch.stack(batch.flatten(1).aminmax(dim=1)).isfinite().all(0)
 
 
 def _norm1(matrices: Tensor) -> Tensor:

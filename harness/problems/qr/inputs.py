@@ -1,9 +1,11 @@
-"""The input families. For the contest's ten, the same arguments give the contest's tensor, bit for bit."""
+"""Making an input. For the contest's ten families, the same arguments give its tensor, bit for bit."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Generator, Tensor
+
+from harness.problems.qr.hard_inputs import HARD, SPECTRA
 
 EPS = 2.0**-23
 
@@ -17,15 +19,22 @@ def generate(
     case: str = "dense",
     scale: float = 1.0,
     layout: str = "contiguous",
+    odd: str = "",
 ) -> Tensor:
+    """`odd` is the family of one matrix, at a random place in the batch."""
     rng = Generator(device).manual_seed(seed)
-    draw = torch.randn(batch, n, n, generator=rng, device=device)
-    a = _BLENDS[case](draw, cond, rng) if case in _BLENDS else _shape(case, draw, cond, rng)
+    a = _shape(case, torch.randn(batch, n, n, generator=rng, device=device), cond, rng)
+    if odd:
+        a[_pick(rng, 0, batch)] = _shape(odd, _normal(a[:1], rng, n), cond, rng)
     return _lay_out(a if scale == 1 else a * float(scale), layout)
 
 
 def _shape(family: str, draw: Tensor, cond: int, rng: Generator) -> Tensor:
-    a = _FAMILIES[family](draw, cond, rng)
+    if family in _BLENDS:
+        return _BLENDS[family](draw, cond, rng)
+    if family in SPECTRA:
+        return SPECTRA[family](draw, cond, rng).float()
+    a = HARD[family](draw, rng).float() if family in HARD else _FAMILIES[family](draw, cond, rng)
     return a * _decades(a, cond) if cond and family not in _GRADED_ALREADY else a
 
 

@@ -4,7 +4,9 @@ import math
 from collections.abc import Mapping
 
 from harness.errors import UsageError
+from harness.evaluation.audit import Probe
 from harness.problems.qr import cases
+from harness.problems.qr.audit import audit_probes
 from harness.protocols import Oracle
 from harness.results import Argument, Case, ProblemSpec
 
@@ -17,7 +19,7 @@ TestSpec = dict
 '''
 _DEFAULTS: dict[str, Argument] = {"batch": 1, "case": "dense", "cond": 0, "seed": 0}
 _WHOLE_NUMBERS = {"batch": (1, 2**31), "n": (1, 2**16), "cond": (0, 38), "seed": (0, 2**63 - 1)}
-_CHOICES = {"case": cases.FAMILIES, "layout": cases.LAYOUTS}
+_CHOICES = {"case": cases.FAMILIES, "odd": cases.FAMILIES, "layout": cases.LAYOUTS}
 _MAX_ELEMENTS = 2**32
 
 # The contest times up to 50 inputs back to back, as many as fit in 256 MiB.
@@ -43,6 +45,9 @@ class QRProblem:
 
     def gate(self, kind: str, seed: int) -> tuple[Case, ...]:
         return cases.gate_cases(kind, seed)
+
+    def audit(self, kind: str, seed: int) -> tuple[Probe, ...]:
+        return audit_probes(kind, seed)
 
     def case(self, args: Mapping[str, Argument]) -> Case:
         if "n" not in args:
