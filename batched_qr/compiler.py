@@ -64,7 +64,7 @@ def compiler_options(architecture: str, defines: Mapping[str, int]) -> list[str]
 
 
 def cached_cubin(file: str, options: Sequence[str]) -> bytes:
-    """The same machine code, from the cache when it is there whole. A cache that cannot be written is skipped."""
+    """The same machine code, from the cache if it is there whole. A read-only cache is skipped."""
     key = hashlib.sha256(repr((sorted(SOURCES.items()), file, options, torch.version.cuda)).encode())
     folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "batched_qr"
     path = folder / f"{key.hexdigest()[:32]}.bin"

@@ -9,8 +9,8 @@ WARPS_384 = 8  # knob: group=small device=cuda values=4,8
 WARPS_512 = 8  # knob: group=batch device=cuda values=4,8
 WARPS_1024 = 16  # knob: group=batch device=cuda values=8,16
 TEAM_ROWS = 1024  # knob: group=team device=cuda values=512,1024
-TEAM_WARPS = 16  # knob: group=team device=cuda values=8,16
-WAVE_TASKS = 3  # knob: group=wave device=cuda values=1,2,3,4,6
+TEAM_WARPS = 8  # knob: group=team device=cuda values=8,16
+WAVE_TASKS = 2  # knob: group=wave device=cuda values=1,2,3,4,6
 
 _RESERVED_SHARED = 1024  # bytes that the driver keeps for each thread block
 

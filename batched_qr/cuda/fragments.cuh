@@ -91,16 +91,17 @@ template <bool SPLIT> DEVICE SquareRows load_rows(const StoredSquare& from, int 
   return rows;
 }
 
-// Each lane stores the row of its own number.
-DEVICE void store_row(StoredSquare& to, const float (&x)[PANEL]) {
-  int group = lane_id() & 3, word = lane_id() & 28;
-  UNROLL for (int q = 0; q < 4; ++q) {
-    u32 hi[4], lo[4];
-    UNROLL for (int t = 0; t < 4; ++t) to_halves<true>(x[8 * t + q], x[8 * t + 4 + q], hi[t], lo[t]);
-    *reinterpret_cast<uint4*>(&to.hi[group][q][word]) = make_uint4(hi[0], hi[1], hi[2], hi[3]);
-    *reinterpret_cast<uint4*>(&to.lo[group][q][word]) = make_uint4(lo[0], lo[1], lo[2], lo[3]);
+// Columns q, q + 4, ... of one row of a square.
+struct RowQuarter {
+  u32 hi[4], lo[4];
+  DEVICE explicit RowQuarter(const float (&x)[8]) {
+    UNROLL for (int t = 0; t < 4; ++t) to_halves<true>(x[2 * t], x[2 * t + 1], hi[t], lo[t]);
   }
-}
+  DEVICE void store(StoredSquare& to, int row, int q) const {
+    *reinterpret_cast<uint4*>(&to.hi[row & 3][q][row & 28]) = make_uint4(hi[0], hi[1], hi[2], hi[3]);
+    *reinterpret_cast<uint4*>(&to.lo[row & 3][q][row & 28]) = make_uint4(lo[0], lo[1], lo[2], lo[3]);
+  }
+};
 
 // sum[q] += (column groups 2p and 2p + 1 of a)^T * (column group q of b).
 template <bool SPLIT> DEVICE void add_inner(float4 (&sum)[4], const TileHalves& a, int p, const TileHalves& b) {

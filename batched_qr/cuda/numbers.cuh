@@ -22,6 +22,29 @@ DEVICE float refined_reciprocal_root(float x) {
   return fmaf(0.5f * y, fmaf(-x * y, y, 1.f), y);
 }
 
+DEVICE float refined_reciprocal(float x) {
+  float y = reciprocal(x);
+  return fmaf(y, fmaf(-x, y, 1.f), y);
+}
+
+// Both move 16 aligned bytes at a time.
+template <int N> DEVICE void load_floats(float (&x)[N], const float* from) {
+  UNROLL for (int i = 0; i < N; i += 4) {
+    const float4 four = *reinterpret_cast<const float4*>(from + i);
+    x[i] = four.x, x[i + 1] = four.y, x[i + 2] = four.z, x[i + 3] = four.w;
+  }
+}
+
+template <int N> DEVICE void store_floats(float* to, const float (&x)[N]) {
+  UNROLL for (int i = 0; i < N; i += 4)
+    *reinterpret_cast<float4*>(to + i) = make_float4(x[i], x[i + 1], x[i + 2], x[i + 3]);
+}
+
+template <int N> DEVICE void shift_in(float (&x)[N], float last) {
+  UNROLL for (int i = 1; i < N; ++i) x[i - 1] = x[i];
+  x[N - 1] = last;
+}
+
 // A power of two that may lie outside the range of a float, as two factors.
 struct Scale {
   float first, second;

@@ -6,6 +6,7 @@
 #pragma once
 #include "gram.cuh"
 #include "reflect.cuh"
+#include "triangle.cuh"
 
 // A column whose remainder has shrunk is boosted by a power of two, back into FP16's range. What is still
 // faint at the limit is under 2^-39 of the column, far below FP32's rounding: a unit vector stands in for it.
@@ -18,13 +19,12 @@ struct Boost {
   float restore;
 };
 
-// Leaves P^T P in `total`, and the top of P in `top`.
+// Leaves P^T P in `total`, and the top of P in `own.top`.
 template <bool SPLIT> DEVICE void gram_matrix(const Block& c, const Task& task, u32 reach, Team& team) {
-  __syncwarp();
   if (task.in_diagonal_warp()) {
     const Tile seen = rounded<SPLIT>(c[0]);
     UNROLL for (int r = 0; r < 4; ++r)
-      *reinterpret_cast<float4*>(shared().top(16 * task.warp + tile_row(r)) + tile_column(0)) = row_of(seen, r);
+      *reinterpret_cast<float4*>(shared().own.top[16 * task.warp + tile_row(r)] + tile_column(0)) = row_of(seen, r);
   }
   float4 sum[2][4] = {};
   UNROLL for (int i = 0; i < TILES; ++i)
@@ -36,10 +36,7 @@ template <bool SPLIT> DEVICE void gram_matrix(const Block& c, const Task& task, 
   float2 x[2 * PAIRS];
   sum_partials(x);
   if (!team.alone()) {
-    auto top = [](int i) -> float2& {
-      int index = thread_id() + i * THREADS;
-      return reinterpret_cast<float2*>(shared().top(index >> 4))[index & 15];
-    };
+    auto top = [](int i) -> float2& { return reinterpret_cast<float2*>(shared().own.top)[thread_id() + i * THREADS]; };
     UNROLL for (int i = 0; i < PAIRS; ++i) x[PAIRS + i] = task.has_diagonal() ? top(i) : make_float2(0.f, 0.f);
     team.sum(x, lowest_member(task.block));
     UNROLL for (int i = 0; i < PAIRS; ++i) top(i) = x[PAIRS + i];
@@ -51,7 +48,7 @@ template <bool SPLIT> DEVICE void gram_matrix(const Block& c, const Task& task, 
 DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pass& pass, Boost& boost) {
   const int lane = lane_id();
   const float square = shared().total[lane][lane];
-  const bool faint = lane >= pass.first && lane < pass.width && square < FAINT;
+  const bool faint = pass.covers(lane) && square < FAINT;
   if (!__any_sync(ALL_LANES, faint)) return false;
   int step = faint ? min(NORM_EXPONENT - 2 - exponent_of(square) / 2, BOOST_LIMIT - boost.exponent) : 0;
   float factor = faint && step == 0 ? 0.f : power_of_two(step);
@@ -121,7 +118,7 @@ DEVICE void store_v(const Block& c, const Job& job, const Task& task, u32 reach,
       if (complete && SPLIT) store_tile(job.v_lo[index + task.tile(i)], v.lo);
       if (needed_here) store_tile(buffers[0][i], v.hi);
       if (needed_here && SPLIT) store_tile(buffers[1][i], v.lo);
-      add_inner<SPLIT>(sum[0], below, 0, v), add_inner<SPLIT>(sum[1], below, 1, v);
+      add_inner<SPLIT>(sum[0], v, 0, below), add_inner<SPLIT>(sum[1], v, 1, below);
     }
   store_partial(0, sum[0]), store_partial(1, sum[1]);
   float2 x[PAIRS];
@@ -130,24 +127,25 @@ DEVICE void store_v(const Block& c, const Job& job, const Task& task, u32 reach,
   store_total(x);
 }
 
-// One warp builds T, and publishes a complete panel.
+// The crew builds T, and publishes a complete panel.
 template <bool SPLIT> DEVICE void finish_pass(const Job& job, const Task& task, const Pass& pass, int end) {
-  const int lane = lane_id();
-  const float tau = triangle();
+  const int lane = lane_id(), row = thread_id() >> 2;
+  const float tau = own_tau();
+  const RowQuarter t = triangle_row(row, tau);
   const u32 live = __ballot_sync(ALL_LANES, tau != 0.f);
+  t.store(shared().own.t, row, lane & 3);
   if (end == pass.width) {
-    u32 index = panel_index(job, task.matrix, task.member, task.block);
-    __syncwarp();
-    UNROLL for (int i = 0; i < 256; i += 32)
-      reinterpret_cast<uint4*>(job.t + index)[i + lane] = reinterpret_cast<const uint4*>(&shared().own.t)[i + lane];
-    __syncwarp();
-    if (lane == 0) store_release(job.status + index, READY | (live ? LIVE : 0) | (SPLIT ? HAS_LO : 0));
-    if (task.has_diagonal() && lane < end)
+    const u32 index = panel_index(job, task.matrix, task.member, task.block);
+    t.store(job.t[index], row, lane & 3);
+    sync_crew();
+    if (thread_id() == 0) store_release(job.status + index, READY | (live ? LIVE : 0) | (SPLIT ? HAS_LO : 0));
+    if (task.warp == 1 && task.has_diagonal() && lane < end)
       job.tau[i64(task.matrix) * min(job.m, job.n) + PANEL * task.block + lane] = tau;
   }
   // With nothing below the diagonal there is no reflection, as in LAPACK, so the row keeps its sign.
-  for (u32 rows = ~live >> pass.first << pass.first; rows && __ffs(rows) <= end; rows &= rows - 1)
-    shared().own.r[__ffs(rows) - 1][lane] *= -1.f;
+  if (task.warp == 2)
+    for (u32 rows = ~live >> pass.first << pass.first; rows && __ffs(rows) <= end; rows &= rows - 1)
+      shared().own.r[__ffs(rows) - 1][lane] *= -1.f;
 }
 
 // Rows [first, end) of the columns from `end` on are part of R now.
@@ -163,14 +161,14 @@ DEVICE void retire_rows(Tile& tile, int first, int end, float restore) {
   }
 }
 
-// The warps that do the serial work lend it the registers of their tiles.
+// The crew lends its serial work the registers of some tiles.
+constexpr int SERIAL_REGISTERS = 96;  // knob: group=panel device=cuda values=80,96,112
 template <class Work> DEVICE void with_spare_registers(Block& c, Work work) {
-  constexpr bool TIGHT = 65536 / (RESIDENT * THREADS) < 16 * TILES + 96;
+  constexpr int SHORT = 16 * TILES + SERIAL_REGISTERS - 65536 / (RESIDENT * THREADS);
   float4* parked = reinterpret_cast<float4*>(shared().v[warp_id()]) + lane_id();
-  UNROLL for (int k = 0; k < 4 * TILES && TIGHT; ++k) parked[32 * k] = quarter(c[k / 4], k / 2 % 2, k % 2);
+  UNROLL for (int k = 0; k < SHORT / 4; ++k) parked[32 * k] = quarter(c[k / 4], k / 2 % 2, k % 2);
   work();
-  __syncwarp();
-  UNROLL for (int k = 0; k < 4 * TILES && TIGHT; ++k) set_quarter(c[k / 4], k / 2 % 2, k % 2, parked[32 * k]);
+  UNROLL for (int k = 0; k < SHORT / 4; ++k) set_quarter(c[k / 4], k / 2 % 2, k % 2, parked[32 * k]);
 }
 
 template <bool SPLIT>
@@ -181,13 +179,12 @@ DEVICE void factor_panel(Block& c, const Job& job, const Task& task, Team& team,
   ROLLED while (pass.first < pass.width) {
     gram_matrix<SPLIT>(c, task, reach, team);
     if (boost_faint_columns(c, task, reach, pass, boost)) continue;
-    if (task.warp == CHOLESKY_WARP || task.warp == LU_WARP)
-      with_spare_registers(c, [&] { task.warp == LU_WARP ? lower_upper(pass, boost.restore) : cholesky(pass); });
+    if (task.warp < CREW) with_spare_registers(c, [&] { factor_square(pass, boost.restore, task.warp); });
     __syncthreads();
-    const int end = from_lane(shared().end, 0);
+    const int end = pass_end(pass);
     form_v<SPLIT>(c, task, reach, pass.first, end);
     store_v<SPLIT>(c, job, task, reach, end, end == pass.width, team);
-    if (task.warp == LU_WARP) finish_pass<SPLIT>(job, task, pass, end);
+    if (task.warp < CREW) finish_pass<SPLIT>(job, task, pass, end);
     __syncthreads();
     if (end < PANEL && PANEL * task.block + end < job.n) {
       auto& v = shared().v[task.warp];

@@ -87,8 +87,8 @@ template <int PENDING> DEVICE void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
-// A barrier for two warps.
-DEVICE void sync_pair() { asm volatile("bar.sync 1, 64;" ::: "memory"); }
+// A barrier for four warps.
+DEVICE void sync_crew() { asm volatile("bar.sync 1, 128;" ::: "memory"); }
 
 DEVICE u32 load_acquire(const u32* p) {
   u32 word;

@@ -82,7 +82,7 @@ template <bool SPLIT, bool BACKWARD> DEVICE void weigh(const StoredSquare& t, in
     if (p >= 2) break;
     SquareRows w = load_rows<true>(shared().w, p);
     u32 hi[4], lo[4];
-    load_group<BACKWARD>(hi, t.hi, q), load_group<BACKWARD>(lo, t.lo, q);
+    load_group<!BACKWARD>(hi, t.hi, q), load_group<!BACKWARD>(lo, t.lo, q);
     float4 a = {}, b = {}, c = {};
     add_product(a, w.hi, hi[0], hi[1], hi[2], hi[3]);
     add_product(b, w.lo, hi[0], hi[1], hi[2], hi[3]);

@@ -33,12 +33,20 @@ struct Job {
   float fp16_limit, drop_limit, growth_budget;  // see columns.cuh
 };
 
+// The first warps do the serial work of a panel, and talk through this. See gram.cuh.
+constexpr int CREW = 4;
+struct Board {
+  struct { float gram[PANEL][CREW], top[PANEL][CREW], columns[CREW][CREW][PANEL / CREW]; } steps[2];
+  float r[CREW][2 * PANEL][CREW];  // the second half is junk, for idle registers
+  float floor[PANEL];
+};
+
 struct Shared {
   StoredTile v[WARPS][2][TILES];  // each warp's own rows of V: hi and lo, or this panel's hi and the next's
   union {
     float4 partial[WARPS][2][4][32];
     double2 norms[WARPS][PANEL];
-    struct { float pivot_row[PANEL][PANEL], r[PANEL][PANEL], inverse[2 * PANEL][PANEL]; } gram;
+    Board board;
   };
   union {
     StoredSquare w;
@@ -47,13 +55,15 @@ struct Shared {
   StoredSquare y;
   union {
     StoredSquare t[2];
-    struct { StoredSquare t; float r[PANEL][PANEL]; } own;
+    struct {
+      union {
+        float top[PANEL][PANEL];  // the panel's first rows
+        StoredSquare t;
+      };
+      float r[PANEL][PANEL];
+    } own;
   };
   u32 ticket;
-  int end;
-
-  // The panel's top 32 rows, astride the idle V buffers of the two warps that hold them.
-  DEVICE float* top(int row) { return reinterpret_cast<float*>(v[1]) + PANEL * (row - 16); }
 };
 static_assert(sizeof(Shared) == SHARED_BYTES, "the launcher must ask for this much");
 

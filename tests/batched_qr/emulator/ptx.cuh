@@ -88,7 +88,7 @@ inline void __syncthreads() {
   emulator::arrive(block.all, block.fibers.size(), [] { ++emulator::progress; });
 }
 
-inline void sync_pair() { emulator::arrive(emulator::self->block->pair, 64, [] { ++emulator::progress; }); }
+inline void sync_crew() { emulator::arrive(emulator::self->block->crew, 128, [] { ++emulator::progress; }); }
 
 // Each lane gives some words; `work` fills every lane's results; each lane gets its own.
 template <class Work, class... Words> const u64* collective(Work work, Words... words) {

@@ -1,0 +1,91 @@
+"""The CUDA sources, run on the CPU. `make soak` adds the thread block shapes that only large matrices take."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from batched_qr.routes import make_route
+from tests.batched_qr.emulator import Emulator
+from tests.batched_qr.matrices import KINDS, draw, errors, full_q, tolerance_share
+
+SMALL_CARD = {"shared_kib": 68}  # holds 256 rows in a thread block, so a team starts at 257
+
+
+def route(a, contest=False, **card):
+    return make_route(Emulator(**card), *a.shape, contest)
+
+
+def assert_accurate(a, columns=None, **card):
+    columns = columns or min(a.shape[1:])
+    q, h = route(a, **card).qr(a, 0, columns)
+    backward, loss = errors(a, q, h[:, :columns].triu())
+    assert backward < 12 and loss < 20
+
+
+@pytest.mark.parametrize("n", [29, 62])
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_matrix_has_fp32_accuracy(kind, n):
+    assert_accurate(draw(kind, n))
+
+
+@settings(max_examples=25)
+@given(st.integers(1, 3), st.integers(1, 64), st.integers(1, 100), st.booleans())
+def test_any_shape_gives_lapacks_factors(batch, m, n, by_columns):
+    torch.manual_seed(m * n)
+    a = torch.randn(batch, n, m).mT if by_columns else torch.randn(batch, m, n)
+    h, tau = route(a).geqrf(a, 0)
+    torch.testing.assert_close((h, tau), tuple(torch.geqrf(a)), atol=1e-3, rtol=0)
+    torch.testing.assert_close(route(a).qr(a, 0, m)[0].double(), full_q(h, tau), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["gaussian", "repeated columns", "upper"])
+def test_a_team_shares_a_tall_matrix(kind):
+    assert_accurate(draw(kind, 530)[:, :, :70], **SMALL_CARD)
+
+
+def test_members_leave_a_team_as_the_diagonal_passes():
+    a = draw("gaussian", 300)
+    assert tolerance_share(a, *route(a, True, **SMALL_CARD).geqrf(a, 0)) < 0.8
+
+
+def test_too_many_rows_are_refused():
+    with pytest.raises(ValueError, match="up to 1,024 rows, not 1,025"):
+        route(torch.empty(1, 1025, 3), **SMALL_CARD)
+
+
+def test_the_contests_accuracy_is_spent_only_where_the_tolerance_allows():
+    a = draw("gaussian", 250)
+    a[:, :, 64:] *= 0.1  # rounded to FP16
+    a[:, :, 192:] *= 1e-6  # dropped
+    h, tau = route(a, True, **SMALL_CARD).geqrf(a, 0)
+    assert tolerance_share(a, h, tau) < 0.8
+    by_column = (full_q(h, tau) @ h.triu().double() - a).norm(dim=1)[0] / a.norm(dim=1)[0]
+    assert by_column[:64].max() < 1e-5 < by_column[64:192].min() and by_column[:192].max() < 1e-2
+    assert not h[:, :, 192:].any() and not tau[:, 192:].any()
+
+
+@pytest.mark.parametrize("n", [20, 60])
+@pytest.mark.parametrize("poison", [torch.nan, torch.inf])
+def test_bits_depend_on_neither_the_order_of_warps_nor_a_neighbours_nan(n, poison):
+    a = torch.randn(3, n, n)
+    run = route(a)
+    before = run.qr(a, 0, n)
+    a[1, 5, n - 2] = poison
+    after = run.qr(a, 0, n)
+    assert all(torch.equal(x[::2], y[::2]) for x, y in zip(before, after, strict=True))
+    assert after[0][1].isnan().all() and after[1][1, :, -1].isnan().all()
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("m", [176, 352, 512, 700, 1024, 2100])
+def test_each_shape_of_thread_block(m):
+    for kind in "gaussian", "repeated columns", "cauchy":
+        assert_accurate(draw(kind, m)[:, :, :100])
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("kind", ["gaussian", "orthogonal", "band", "cauchy"])
+def test_the_contests_tolerance_where_fp16_is_closest_to_it(kind):
+    a = draw(kind, 512)
+    assert tolerance_share(a, *route(a, True).geqrf(a, 0)) < 0.8

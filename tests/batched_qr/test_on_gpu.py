@@ -1,0 +1,107 @@
+"""What only a GPU can show: queues, graphs, memory, and sizes past 32 bits."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from batched_qr import geqrf, qr
+from batched_qr.routes import gpu_route
+from tests.batched_qr.matrices import KINDS, draw, errors, tolerance_share
+
+pytestmark = pytest.mark.gpu
+
+SHAPES = [(20, 32, 32), (40, 176, 176), (300, 512, 512), (2, 2048, 2048)]
+
+
+def gaussian(*shape):
+    return torch.randn(shape, device="cuda")
+
+
+def same(first, second):
+    return all(map(torch.equal, first, second))
+
+
+@pytest.mark.parametrize("n", [176, 352, 512, 1024])
+def test_the_contests_accuracy_keeps_its_tolerance(n):
+    a = torch.cat([draw(kind, n) for kind in KINDS]).cuda()
+    assert tolerance_share(a, *geqrf(a, accuracy="contest")) < 0.8
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("accuracy", ["full", "contest"])
+def test_the_same_call_gives_the_same_bits(shape, accuracy):
+    a = gaussian(*shape)
+    first = qr(a, accuracy=accuracy)
+    assert all(same(qr(a, accuracy=accuracy), first) for _ in range(20))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_work_waits_its_turn_on_the_callers_stream(shape):
+    source, a = gaussian(*shape), gaussian(*shape)
+    expected = qr(source)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(50_000_000)
+        a.copy_(source)
+        assert same(qr(a), expected)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_graph_replays_on_new_values(shape):
+    a, graph = gaussian(*shape), torch.cuda.CUDAGraph()
+    gpu_route.cache_clear()
+    with torch.cuda.graph(graph):
+        captured = qr(a)
+    for _ in range(2):
+        a.normal_()
+        graph.replay()
+        assert same(captured, qr(a))
+
+
+def test_threads_share_a_route():
+    inputs = [gaussian(4, 1500, 100) for _ in range(32)]
+    torch.cuda.synchronize()
+
+    def on_own_stream(a):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            return [x.cpu() for x in qr(a)]
+
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(on_own_stream, inputs))
+    assert all(same(result, [x.cpu() for x in qr(a)]) for a, result in zip(inputs, results, strict=True))
+
+
+def test_many_shapes_leave_a_bounded_cache_and_no_memory():
+    before = torch.cuda.memory_allocated()
+    for batch in range(1, 400):
+        qr(gaussian(batch, 40, 40))
+    assert gpu_route.cache_info().currsize <= 256 and torch.cuda.memory_allocated() == before
+
+
+@pytest.mark.parametrize("shape", [(640, 512, 512), (60, 1024, 1024), (8, 2048, 2048)])
+def test_extra_memory_is_under_twice_the_input(shape):
+    a = gaussian(*shape)
+    torch.cuda.reset_peak_memory_stats()
+    result = geqrf(a, accuracy="contest")
+    assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() < 2 * a.nbytes
+    assert result.a.shape == shape
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 8192, 8192), (8192, 16, 16), (1, 8192, 16), (1, 100_000, 40), (2, 40, 9000)]
+)
+def test_extreme_shapes(shape):
+    a = gaussian(*shape)
+    assert max(errors(a, *qr(a))) < 40
+
+
+@pytest.mark.parametrize("shape", [(70_000, 33, 33), (2**21 + 9, 32, 32), (8200, 512, 512)])
+def test_batches_past_16_and_31_bits(shape):
+    if torch.cuda.mem_get_info()[1] < 7 * 4 * torch.Size(shape).numel():
+        pytest.skip("needs more memory")
+    a = gaussian(*shape)
+    q, r = qr(a)
+    assert all(max(errors(*part)) < 40 for part in zip(a.chunk(64), q.chunk(64), r.chunk(64), strict=True))
+    del a, q, r
+    torch.cuda.empty_cache()
