@@ -39,7 +39,9 @@ def command(
     root = ctx.obj / directory
     if (root / JOURNAL).exists():
         raise UsageError(f"{root} is already a workspace. Use it with -C, or choose another folder.")
-    files = {name: (resources.files("harness") / "templates" / name).read_text("utf-8") for name in _TEMPLATES}
+    files = {
+        name: (resources.files("harness") / "templates" / name).read_text("utf-8") for name in _TEMPLATES
+    }
     config, remark = Config(), ""
     if problem:
         config, remark = _board(problem)

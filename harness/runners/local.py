@@ -10,10 +10,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness.errors import RunnerError
+from harness.errors import RunnerError, UsageError
 from harness.evaluation.bench import Bench
 from harness.evaluation.processes.environment import default_cache, remove_stale_build_locks
 from harness.evaluation.session import Kept, Session
+from harness.nsight.capture import Capture, find_tool
 from harness.protocols import Progress
 from harness.results import Device, Evaluation, Request, Step
 
@@ -21,8 +22,14 @@ from harness.results import Device, Evaluation, Request, Step
 class LocalRunner:
     """`kind` is "cuda", "cpu" or "auto". The checker and the latest rival stay alive between evaluations."""
 
-    def __init__(self, kind: str = "auto", cache: Path | None = None, wrapper: Sequence[str] = ()) -> None:
-        self._kind, self._wrapper = kind, tuple(wrapper)
+    def __init__(
+        self,
+        kind: str = "auto",
+        cache: Path | None = None,
+        wrapper: Sequence[str] = (),
+        gpu: str | None = None,
+    ) -> None:
+        self._kind, self._wrapper, self._gpu = kind, tuple(wrapper), gpu
         self._cache = (cache or default_cache()).absolute()
         self._turn = threading.RLock()
         self._bench: Bench | None = None
@@ -37,6 +44,12 @@ class LocalRunner:
 
     def evaluate(self, request: Request, progress: Progress | None = None) -> Evaluation:
         report = progress or (lambda step: None)
+        if request.tool:
+            if self.device().kind == "cpu":
+                raise UsageError(
+                    f"--{request.tool} needs a GPU. Use --runner local, modal, dask or leaderboard."
+                )
+            find_tool(request.tool)
         with self._using_bench() as bench:
             report(Step("start"))
             began = time.monotonic()
@@ -46,6 +59,8 @@ class LocalRunner:
                 seconds = {"start": started - began, "wait": time.monotonic() - started}
                 remove_stale_build_locks(self._cache)
                 evaluation = Session(bench, self._kept, request, report).run()
+                if request.tool and evaluation.passed:
+                    evaluation = self._deepen(evaluation, request, report)
         return dataclasses.replace(evaluation, seconds=seconds | evaluation.seconds)
 
     def close(self) -> None:
@@ -55,12 +70,21 @@ class LocalRunner:
             if bench:
                 bench.close()
 
+    def _deepen(self, evaluation: Evaluation, request: Request, report: Progress) -> Evaluation:
+        capture = Capture(request, evaluation.device.kind, self._cache, self._gpu, self._wrapper)
+        began, deep = time.monotonic(), []
+        for index, trace in enumerate(evaluation.profiles):
+            report(Step(request.tool, index, len(evaluation.profiles), trace.case.name))
+            deep.append(capture.take(trace))
+        seconds = evaluation.seconds | {request.tool: time.monotonic() - began}
+        return dataclasses.replace(evaluation, deep=tuple(deep), seconds=seconds)
+
     @contextmanager
     def _using_bench(self) -> Iterator[Bench]:
         """After any error, an interrupt too, answers may be under way: the next use starts afresh."""
         with self._turn:
             try:
-                self._bench = self._bench or Bench(self._kind, self._cache, self._wrapper)
+                self._bench = self._bench or Bench(self._kind, self._cache, self._wrapper, self._gpu)
                 yield self._bench
             except BaseException as error:
                 self.close()

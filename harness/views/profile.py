@@ -1,11 +1,14 @@
 """A profile, cut down to what can be acted on: the longest kernels, the launches and the idle gaps."""
 
-from harness.results import Evaluation, Profile
+from harness.nsight.ncu import DURATION, function_name
+from harness.results import Counters, DeepProfile, Evaluation, Profile
 from harness.units import format_us
+from harness.views import counters
 from harness.views.text import markdown, markdown_table, one_line, table
 
-_KERNELS, _GAPS, _NAME_WIDTH = 8, 3, 70
+_KERNELS, _DEEP_KERNELS, _GAPS, _NAME_WIDTH = 8, 4, 3, 70
 _ALIGN = "<>>>>"
+_Table = tuple[str, list[list[str]], str]  # a caption, rows, and their alignment
 
 
 def bottleneck(profile: Profile) -> str:
@@ -18,8 +21,22 @@ def bottleneck(profile: Profile) -> str:
     return f"{one_line(top.name, _NAME_WIDTH)} takes {top.total_us / profile.span_us:.0%} of the call"
 
 
+def findings(evaluation: Evaluation) -> dict[str, str]:
+    """A line for each case, for the journal and for briefs."""
+    lines = {p.case.name: bottleneck(p) for p in evaluation.profiles}
+    for deep in evaluation.deep:
+        for launch in _longest_launches(deep)[:1]:
+            bound = f"{function_name(launch.kernel)} is bound by {counters.bound(launch.metrics)}"
+            lines[deep.case.name] = "; ".join(filter(None, [lines.get(deep.case.name), bound]))
+    return lines
+
+
 def text_digest(evaluation: Evaluation) -> str:
-    sections = (f"{p.case.name}: {_totals(p)}\n{table(_rows(p), _ALIGN)}" for p in evaluation.profiles)
+    sections = (
+        "\n".join([f"{case}: {title}", *([table(rows, align)] if rows else [])])
+        for case, tables in _sections(evaluation).items()
+        for title, rows, align in tables
+    )
     return "\n\n".join([*sections, *evaluation.notes])
 
 
@@ -30,13 +47,40 @@ def markdown_digest(title: str, evaluation: Evaluation) -> str:
         f"One call per case on {markdown(device.name)} ({markdown(device.toolchain)}). "
         "The profiler slows the host, so gaps are longer here than in a timed run.\n",
     ]
-    for p in evaluation.profiles:
-        parts += [
-            f"## {markdown(p.case.name)}\n",
-            f"{markdown(_totals(p))}\n",
-            markdown_table(_rows(p), _ALIGN),
-        ]
+    if any(deep.launches for deep in evaluation.deep):
+        parts.append("Counters are from Nsight Compute, which replays a launch alone with cold caches.\n")
+    for case, tables in _sections(evaluation).items():
+        parts.append(f"## {markdown(case)}\n")
+        for caption, rows, align in tables:
+            parts += [f"{markdown(caption)}\n", *([markdown_table(rows, align)] if rows else [])]
     return "\n".join(parts)
+
+
+def _sections(evaluation: Evaluation) -> dict[str, list[_Table]]:
+    """A timeline from nsys takes the place of torch's."""
+    timelines = [*evaluation.profiles, *(deep.timeline for deep in evaluation.deep if deep.timeline)]
+    sections = {p.case.name: [(_totals(p), _rows(p), _ALIGN)] for p in timelines}
+    for deep in evaluation.deep:
+        tables = sections.setdefault(deep.case.name, [])
+        for launch in _longest_launches(deep):
+            rows = [["counters", "finding"], *map(list, counters.facts(launch))]
+            tables.append((counters.heading(launch), rows, "<<"))
+        if deep.tool == "ncu" and not deep.launches:
+            tables.append(("ncu measured no launch.", [], ""))
+        if deep.host_calls:
+            calls = [[call.name, f"{call.launches:,}", format_us(call.total_us)] for call in deep.host_calls]
+            tables.append(
+                ("The host's longest calls into CUDA.", [["call", "count", "total"], *calls], "<>>")
+            )
+    return sections
+
+
+def _longest_launches(deep: DeepProfile) -> list[Counters]:
+    """Each kernel's longest launch, for the kernels that matter."""
+    longest: dict[str, Counters] = {}
+    for launch in sorted(deep.launches, key=lambda launch: -launch.metrics[DURATION]):
+        longest.setdefault(launch.kernel, launch)
+    return list(longest.values())[:_DEEP_KERNELS]
 
 
 def _idle(profile: Profile) -> float:

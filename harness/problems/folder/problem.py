@@ -16,6 +16,7 @@ from harness.protocols import Oracle
 from harness.results import Argument, Case, ProblemSpec
 
 _CPU_TESTS, _CPU_BENCHMARKS = 6, 3
+_CPU_SPREAD = 8  # the largest size that a CPU gets, over the smallest
 _TIMED_BYTES = 256 << 20
 
 
@@ -38,7 +39,10 @@ class FolderProblem:
         self._tests, self._benchmarks = (self._cases(self.task[key]) for key in ("tests", "benchmarks"))
 
     def tests(self, kind: str) -> tuple[Case, ...]:
-        return self._tests if kind != "cpu" else tuple(sorted(self._tests, key=_size)[:_CPU_TESTS])
+        if kind != "cpu":
+            return self._tests
+        smallest = sorted(self._tests, key=_size)[:_CPU_TESTS]
+        return tuple(case for case in smallest if _size(case)[0] <= _CPU_SPREAD * _size(smallest[0])[0])
 
     def benchmarks(self, kind: str) -> tuple[Case, ...]:
         """A contest's benchmarks take gigabytes, so a CPU times the smallest tests instead."""
