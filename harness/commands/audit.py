@@ -8,14 +8,16 @@ from typing import Annotated
 
 import typer
 
+from harness.commands.eval import KERNEL_HELP
 from harness.commands.shared import RunnerOption
 from harness.config import load_config
 from harness.errors import UsageError
 from harness.evaluation import audit
-from harness.evaluation.plan import extend_gate, read_extra_gate, spell
+from harness.evaluation.plan import extend_gate, read_extra_gate, read_kernel, spell
+from harness.pack import pack_sources
 from harness.problems import load_problem
 from harness.runners import make_runner
-from harness.sources import SUBMISSION, read_text
+from harness.sources import SUBMISSION
 from harness.views.audit import AuditReport, audit_json, audit_text
 from harness.views.progress import Terminal
 from harness.views.text import say
@@ -30,7 +32,7 @@ _CASES_HELP = "Only the inputs that match a filter (n=512, or n=512,case=band). 
 
 def command(
     ctx: typer.Context,
-    file: Annotated[Path | None, typer.Argument(help="The workspace's submission.py by default.")] = None,
+    file: Annotated[Path | None, typer.Argument(help=KERNEL_HELP)] = None,
     parts: Annotated[list[str] | None, typer.Option("--part", "-p", help=_PART_HELP)] = None,
     cases: Annotated[list[str] | None, typer.Option("--cases", "-c", help=_CASES_HELP)] = None,
     gate: Annotated[bool, typer.Option(help="Add the inputs that fail to the workspace's gate.txt.")] = True,
@@ -49,7 +51,7 @@ def command(
     if not isinstance(problem, audit.Auditable):
         raise UsageError(f"{problem.name} has no audit. `autoresearch eval` runs its tests.")
     path = file or workspace / SUBMISSION
-    source = read_text(path)
+    source = pack_sources(read_kernel(path, config.package), config.header)
     read_extra_gate(problem, workspace)  # a typing error there shows now, not after the work
     evaluator = make_runner(runner or config.runner)
     with closing(evaluator), Terminal() as terminal:

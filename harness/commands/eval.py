@@ -16,12 +16,14 @@ from harness import rules
 from harness.commands.shared import RunnerOption
 from harness.config import load_config
 from harness.evaluation.compare import compare, score
-from harness.evaluation.plan import read_extra_gate, select_cases
+from harness.evaluation.library import library_files
+from harness.evaluation.plan import read_extra_gate, read_kernel, select_cases
+from harness.pack import pack_sources
 from harness.problems import load_problem
 from harness.protocols import Problem
 from harness.results import Evaluation, Limits, Outcome, Request, to_json
 from harness.runners import make_runner
-from harness.sources import read_text
+from harness.sources import SUBMISSION
 from harness.views.evaluation import print_evaluation
 from harness.views.profile import text_digest
 from harness.views.progress import Terminal
@@ -31,17 +33,20 @@ _CASES_HELP = (
     "An index (3, or 0,1,2), a filter (n=512) or a case of your own (batch=4,n=100,case=band,cond=2,seed=7). "
     "May be repeated."
 )
+KERNEL_HELP = "A file, or a package's folder, which is packed. The workspace's submission.py by default."
 _LOG_WIDTH = 160
 _UNLESS_CASES = "On unless --cases is given."
 
 
 def command(
     ctx: typer.Context,
-    file: Annotated[Path | None, typer.Argument(help="The workspace's submission.py by default.")] = None,
+    file: Annotated[Path | None, typer.Argument(help=KERNEL_HELP)] = None,
     cases: Annotated[list[str] | None, typer.Option("--cases", "-c", help=_CASES_HELP)] = None,
     against: Annotated[Path | None, typer.Option(help="A rival file, timed interleaved.")] = None,
     tests: Annotated[bool | None, typer.Option(help=f"The problem's tests. {_UNLESS_CASES}")] = None,
-    gate: Annotated[bool | None, typer.Option(help=f"The generality gate. {_UNLESS_CASES}")] = None,
+    gate: Annotated[
+        bool | None, typer.Option(help=f"The generality gate, and a package's library. {_UNLESS_CASES}")
+    ] = None,
     timing: Annotated[bool, typer.Option(help="Time the cases.")] = True,
     baseline: Annotated[
         bool | None, typer.Option(help="Time the reference. On unless there is a rival.")
@@ -60,8 +65,9 @@ def command(
     workspace = ctx.obj
     config = load_config(workspace)
     problem = load_problem(config.problem)
-    source = read_text(file or workspace / "submission.py")
-    rival = read_text(against) if against else None
+    sources = read_kernel(file or workspace / SUBMISSION, config.package)
+    source = pack_sources(sources, config.header)
+    rival = pack_sources(read_kernel(against, config.package), config.header) if against else None
     if refusal := rules.refusal(source, guard=False):
         warn(f"The leaderboard would not take this file: {refusal}")
     evaluator = make_runner(runner or config.runner)
@@ -80,6 +86,7 @@ def command(
             # Timing draws seeds of its own, so cases that were asked for are also tested with theirs.
             tests=(*(problem.tests(kind) if with_tests else ()), *(chosen if cases or not timing else ())),
             gate=(*read_extra_gate(problem, workspace), *problem.gate(kind, gate_seed)) if with_gate else (),
+            library=library_files(problem, sources) if with_gate else {},
             benchmarks=chosen if timing else (),
             profile=chosen if profile else (),
             baseline=rival is None if baseline is None else baseline,

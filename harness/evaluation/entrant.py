@@ -11,6 +11,7 @@ from harness.evaluation.processes.environment import machine_memory
 from harness.evaluation.trace import Span
 from harness.protocols import Problem
 from harness.results import Argument, Limits, Outcome
+from harness.sources import Sources
 
 _MAX_OUTPUT_BYTES = 1 << 35
 
@@ -27,13 +28,13 @@ class Lap(NamedTuple):
 class Entrant:
     """Starting takes several steps, so that several can start side by side."""
 
-    def __init__(self, bench: Bench, problem: Problem, source: str) -> None:
+    def __init__(self, bench: Bench, problem: Problem, source: str, beside: Sources | None = None) -> None:
         self.source, self.problem_spec = source, problem.spec
         self.idle_us = 0.0  # what a pass over no inputs takes by the harness's clock
         self.loaded = False
         self._bench = bench
         self.child = bench.spawn_worker()
-        files = {**problem.support_files, "submission.py": source}
+        files = {**problem.support_files, **(beside or {}), "submission.py": source}
         self.child.send("open", kind=bench.device.kind, files=files, writes_input=problem.writes_input)
 
     def restrict(self, limits: Limits, deadline: float = math.inf) -> None:

@@ -10,11 +10,21 @@ from harness.errors import UsageError
 from harness.files import write_atomically
 from harness.protocols import Problem
 from harness.results import Argument, Case, Device, Request
-from harness.sources import read_text
+from harness.sources import SUBMISSION, Sources, read_package, read_sources, read_text
 from harness.views.text import one_line
 
 EXTRA_GATE_FILE = "gate.txt"
 _SYNONYMS = {"family": "case"}  # the contest calls an input's family its case
+
+
+def read_kernel(path: Path, package: str) -> Sources:
+    """A single file, a package's folder, or a folder that holds either, as a workspace does."""
+    if not path.is_dir():
+        return {SUBMISSION: read_text(path)}
+    sources = read_package(path, package) if (path / "entry.py").is_file() else read_sources(path, package)
+    if not sources:
+        raise UsageError(f"{path} holds no kernel: no entry.py, {package}/entry.py or {SUBMISSION}.")
+    return sources
 
 
 def full_request(

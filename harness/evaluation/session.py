@@ -1,4 +1,4 @@
-"""One evaluation, stage by stage: load, tests, gate, audit, benchmarks, baseline, profile."""
+"""One evaluation, stage by stage: load, tests, gate, library, audit, benchmarks, baseline, profile."""
 
 import dataclasses
 import random
@@ -11,6 +11,7 @@ from typing import NamedTuple
 from harness.evaluation.bench import Bench, CheckerOutOfMemory
 from harness.evaluation.entrant import Entrant
 from harness.evaluation.failure import Failure
+from harness.evaluation.library import LibraryTrial
 from harness.evaluation.plan import spell
 from harness.evaluation.timing import Measurement, rivals_fault
 from harness.evaluation.trace import summarise
@@ -57,6 +58,7 @@ class Session:
         self._notes: list[str] = []
         self._seconds: dict[str, float] = {}
         self._candidate: Entrant | None = None
+        self._library: LibraryTrial | None = None
         self._printed = ""
 
     def run(self) -> Evaluation:
@@ -66,6 +68,7 @@ class Session:
                 self._stage("load", (_THE_FILE,), self._load)
                 self._stage("test", request.tests, self._test)
                 self._stage("gate", request.gate, self._test)
+                self._try_library()
                 self._stage("audit", request.audit, self._audit)
                 self._stage("benchmark", request.benchmarks, self._benchmark)
                 self._time_baselines()
@@ -73,6 +76,7 @@ class Session:
         finally:
             with self._phase("close"):
                 self._drop_candidate()
+                self._drop_library()
         with self._phase("close"):
             self._rest()
         return self._evaluation()
@@ -96,7 +100,7 @@ class Session:
         try:
             return action(case)
         except CheckerOutOfMemory:
-            if case is _THE_FILE:
+            if case is _THE_FILE or (self._library and case in self._library.cases):
                 raise
             self._drop_candidate()
             self._bench.ask("rehearse", cases=[case.args] * self._calls(case))
@@ -115,21 +119,24 @@ class Session:
         self._checks.append(
             Check(stage, exact, failure.outcome, failure.shares, failure.message, None, seconds)
         )
-        hopeless = (
-            stage == "load" or failure.outcome is Outcome.RIVAL_FAILED or time.monotonic() > self._deadline
-        )
+        lost = stage == "load" or (stage == "library" and failure.outcome is not Outcome.INCORRECT)
+        hopeless = lost or failure.outcome is Outcome.RIVAL_FAILED or time.monotonic() > self._deadline
         if hopeless or not self._request.keep_going:
             raise _Stop
 
     def _load(self, _: Case) -> _Passed:
-        """The rival compiles beside the candidate, and both are ready before anything is timed."""
+        """The rival and the library compile beside the candidate. All are ready before anything is timed."""
         new_rival = self._replace_rival()
         self._candidate = Entrant(self._bench, self._problem, self._request.source)
+        if self._request.library:
+            self._library = LibraryTrial(self._bench, self._problem, self._request, self._deadline)
         self._bench.ask("use", problem=to_json(self._request.problem))
         if self._kept.rival:
             self._kept.rival.restrict(self._request.limits)
         if new_rival:
             new_rival.start_loading()
+        if self._library:
+            self._library.entrant.start_loading()
         self._import(self._candidate)
         if new_rival:
             with rivals_fault():
@@ -163,6 +170,11 @@ class Session:
         candidate = self._entrant()
         candidate.stage(self._bench.ask("generate", cases=[case.args]))
         return _Passed(candidate.verify(candidate.run(collect=True), [case.args]))
+
+    def _try_library(self) -> None:
+        if library := self._library:
+            self._stage("library", library.cases, lambda case: _Passed(library.test(case)))
+            self._drop_library()
 
     def _audit(self, case: Case) -> _Passed:
         """The first call is the one judged. It may compile, so the time is the best of two or three."""
@@ -206,6 +218,11 @@ class Session:
             self._printed = self._candidate.child.output or self._printed
         self._candidate = None
 
+    def _drop_library(self) -> None:
+        if self._library:
+            self._library.entrant.child.close()
+        self._library = None
+
     def _rest(self) -> None:
         rival = self._kept.rival
         if rival and rival.loaded and rival.child.alive:
@@ -240,4 +257,5 @@ class Session:
 def describe_failure(check: Check) -> str:
     if check.stage == "load":
         return check.message
-    return f"{check.stage} {check.case.name}: {check.message}\nReplay: eval --cases {spell(check.case)}"
+    replay = "PACKAGE_FOLDER --no-timing" if check.stage == "library" else f"--cases {spell(check.case)}"
+    return f"{check.stage} {check.case.name}: {check.message}\nReplay: eval {replay}"

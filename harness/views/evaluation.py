@@ -52,7 +52,8 @@ def _shares(shares: Mapping[str, float]) -> str:
 def _failure(check: Check) -> str:
     if check.stage == "load":
         return f"{check.outcome}: {check.message}"
-    return f"{check.outcome} in {check.stage} --cases {spell(check.case)}: {check.message}"
+    where = check.case.name if check.stage == "library" else f"--cases {spell(check.case)}"
+    return f"{check.outcome} in {check.stage} {where}: {check.message}"
 
 
 def _times(evaluation: Evaluation, problem: Problem) -> Table:

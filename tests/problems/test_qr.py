@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.problems import load_problem
-from harness.problems.qr.cases import CONTEST_FAMILIES, FAMILIES, LAYOUTS
+from harness.problems.qr.cases import CONTEST_FAMILIES, FAMILIES, LAYOUTS, NOT_FINITE_FAMILIES
 from harness.problems.qr.check import check, form_q
 from harness.problems.qr.inputs import EPS, generate
 
@@ -31,7 +31,7 @@ def test_the_contests_counts():
 def test_the_gate_follows_its_seed_and_covers_every_family_and_layout():
     gate = PROBLEM.gate("cuda", 1)
     assert gate == PROBLEM.gate("cuda", 1) != PROBLEM.gate("cuda", 2)
-    assert {case.args["case"] for case in gate} == set(FAMILIES)
+    assert {case.args["case"] for case in gate} == set(FAMILIES) - set(NOT_FINITE_FAMILIES)
     assert {case.args.get("layout", "contiguous") for case in gate} == set(LAYOUTS)
     assert max(case.args["batch"] for case in gate) > 65_535
 

@@ -64,7 +64,7 @@ def _explain(error: BaseException, hide_harness: bool) -> str:
     """The exception first, then the innermost frames that are the candidate's business."""
     hidden = ("<frozen", str(Path(__file__).parents[2])) if hide_harness else ()
     frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(hidden)]
-    own = [frame for frame in frames if frame.filename.endswith("submission.py")]
+    own = [frame for frame in frames if frame.filename.startswith(f"{tempfile.gettempdir()}/")]
     causes = [error, *filter(None, [error.__cause__])]
     lines = [line for cause in causes for line in reversed(traceback.format_exception_only(cause))]
     if isinstance(error, SyntaxError):

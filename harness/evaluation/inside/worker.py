@@ -27,6 +27,7 @@ class Worker:
     def open(self, kind: str, files: dict[str, str], writes_input: bool) -> None:
         self._kind, self._writes_input = kind, writes_input
         for name, text in files.items():
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
             Path(name).write_text(text, encoding="utf-8")
         sys.path.insert(0, str(Path.cwd()))
         self._clock = open_device(kind)

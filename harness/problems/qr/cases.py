@@ -93,6 +93,7 @@ _GATE_SIZES = {
     "cpu": ((4, 15), (17, 31), (33, 63), (65, 100)),
 }
 _GATE_MANY = {"cuda": (66_000, 70_000), "cpu": (200, 300)}
+_GATE_HARD = {"cuda": len(SPECTRUM_FAMILIES + HARD_FAMILIES), "cpu": 4}  # families in one draw
 _GATE_CONDS = (0, 1, 2, 4, 6, 8, 12)
 _GATE_SCALES = (1e-30, 1e-12, 1e12, 1e30)
 
@@ -120,7 +121,7 @@ def _draw_gate(kind: str, rng: random.Random) -> Iterator[Case]:
 
     def draw(n: int, family: str, batch: int = 0, **extras: Argument) -> Case:
         batch = batch or rng.randint(1, 3 if n > 1024 else 9)
-        cond = 0 if family == "medley" else rng.choice(_GATE_CONDS)
+        cond = rng.choice(_GATE_CONDS) if family in CONTEST_FAMILIES + SPECTRUM_FAMILIES else 0
         return make_case(batch, n, family, cond, rng.getrandbits(31), **extras)
 
     for n in (1, 2, 3):
@@ -129,6 +130,10 @@ def _draw_gate(kind: str, rng: random.Random) -> Iterator[Case]:
         yield draw(rng.randint(*limits) | 1, "medley")
     for family in CONTEST_FAMILIES:
         yield draw(rng.choice(sizes), family)
+    for family in rng.sample(SPECTRUM_FAMILIES + HARD_FAMILIES, _GATE_HARD[kind]):
+        yield draw(rng.choice(sizes), family)
+    yield draw(rng.choice(sizes), rng.choice(("rankdef", "clustered", "upper")), batch=9, odd="dense")
+    yield draw(rng.choice(sizes), "dense", batch=9, odd=rng.choice(NOT_FINITE_FAMILIES))
     for scale in _GATE_SCALES:
         yield draw(rng.choice(sizes), "dense", scale=scale)
     for layout in LAYOUTS[1:]:

@@ -12,7 +12,7 @@ from harness.protocols import Finding
 
 TOLERANCES = {"residual": 20, "orthogonality": 100}  # times n·eps
 _MEANINGS = {"residual": "‖triu(H) − QᵀA‖₁ / ‖A‖₁", "orthogonality": "‖QᵀQ − I‖₁"}
-_HUGE = 1e30  # stands for NaN and infinity, which JSON cannot hold
+HUGE = 1e30  # stands for NaN and infinity, which JSON cannot hold
 # A chunk takes about five FP64 copies of itself.
 _CHUNK_ELEMENTS = 1 << 26
 
@@ -60,7 +60,7 @@ def shares(a: Tensor, h: Tensor, tau: Tensor) -> Tensor:
     errors = torch.where(residual == 0, 0, residual / _norm1(a)), _norm1(gram)
     allowed = [factor * a.shape[-1] * EPS for factor in TOLERANCES.values()]
     used = torch.stack([error / limit for error, limit in zip(errors, allowed, strict=True)])
-    return used.nan_to_num(_HUGE).clamp(max=_HUGE)
+    return used.nan_to_num(HUGE).clamp(max=HUGE)
 
 
 def _finite(batch: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ def generate(
     a = _shape(case, torch.randn(batch, n, n, generator=rng, device=device), cond, rng)
     if odd:
         a[_pick(rng, 0, batch)] = _shape(odd, _normal(a[:1], rng, n), cond, rng)
-    return _lay_out(a if scale == 1 else a * float(scale), layout)
+    return lay_out(a if scale == 1 else a * float(scale), layout)
 
 
 def _shape(family: str, draw: Tensor, cond: int, rng: Generator) -> Tensor:
@@ -139,18 +139,18 @@ def _medley(a: Tensor, cond: int, rng: Generator) -> Tensor:
 _BLENDS = {"mixed": _mixed, "medley": _medley}
 
 
-def _lay_out(a: Tensor, layout: str) -> Tensor:
+def lay_out(a: Tensor, layout: str) -> Tensor:
     """The same values with other strides. The gaps hold NaN, so a kernel that reads them fails."""
-    batch, n, _ = a.shape
+    batch, m, n = a.shape
     match layout:
         case "transposed":
             return a.mT.contiguous().mT
         case "broadcast":
             return a[:1].expand_as(a)
         case "padded":
-            return a.new_full((batch, n + 1, n + 3), torch.nan)[:, :n, :n].copy_(a)
+            return a.new_full((batch, m + 1, n + 3), torch.nan)[:, :m, :n].copy_(a)
         case "strided":
-            return a.new_full((batch, n, 2 * n), torch.nan)[..., ::2].copy_(a)
+            return a.new_full((batch, m, 2 * n), torch.nan)[..., ::2].copy_(a)
         case "offset":
-            return a.new_full((a.numel() + 1,), torch.nan)[1:].view(batch, n, n).copy_(a)
+            return a.new_full((a.numel() + 1,), torch.nan)[1:].view_as(a).copy_(a)
     return a.contiguous()

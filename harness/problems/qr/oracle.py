@@ -7,6 +7,7 @@ import torch
 
 from harness.problems.qr.check import check
 from harness.problems.qr.inputs import generate
+from harness.problems.qr.library.judge import Call, check_call, generate_call
 from harness.protocols import Finding
 
 
@@ -14,11 +15,11 @@ class QROracle:
     def __init__(self, kind: str) -> None:
         self._device = kind
 
-    def generate(self, args: Mapping[str, Any]) -> torch.Tensor:
-        return generate(self._device, **args)
+    def generate(self, args: Mapping[str, Any]) -> torch.Tensor | Call:
+        return generate_call(self._device, args) if "function" in args else generate(self._device, **args)
 
     def check(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Finding:
-        return check(inputs, outputs)
+        return check_call(inputs[0], outputs[0]) if isinstance(inputs[0], tuple) else check(inputs, outputs)
 
     def baseline(self, data: torch.Tensor) -> Any:
         return torch.geqrf(data)

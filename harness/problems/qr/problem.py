@@ -7,6 +7,7 @@ from harness.errors import UsageError
 from harness.evaluation.audit import Probe
 from harness.problems.qr import cases
 from harness.problems.qr.audit import audit_probes
+from harness.problems.qr.library.cases import EXPORTS, library_cases
 from harness.protocols import Oracle
 from harness.results import Argument, Case, ProblemSpec
 
@@ -17,6 +18,9 @@ input_t = torch.Tensor
 output_t = tuple[torch.Tensor, torch.Tensor]
 TestSpec = dict
 '''
+_LIBRARY_CALLER = (
+    "from harness.problems.qr.library.caller import Caller\ncustom_kernel = Caller({!r}, {!r})\n"
+)
 _DEFAULTS: dict[str, Argument] = {"batch": 1, "case": "dense", "cond": 0, "seed": 0}
 _WHOLE_NUMBERS = {"batch": (1, 2**31), "n": (1, 2**16), "cond": (0, 38), "seed": (0, 2**63 - 1)}
 _CHOICES = {"case": cases.FAMILIES, "odd": cases.FAMILIES, "layout": cases.LAYOUTS}
@@ -33,6 +37,7 @@ class QRProblem:
     ranking_by = "geom"
     baseline_name = "torch.geqrf"
     writes_input = False
+    library_exports = EXPORTS
 
     def __init__(self) -> None:
         self.support_files: Mapping[str, str] = {"task.py": _TASK_MODULE}
@@ -48,6 +53,12 @@ class QRProblem:
 
     def audit(self, kind: str, seed: int) -> tuple[Probe, ...]:
         return audit_probes(kind, seed)
+
+    def library_cases(self, kind: str) -> tuple[Case, ...]:
+        return library_cases(kind)
+
+    def library_caller(self, kind: str, package: str) -> str:
+        return _LIBRARY_CALLER.format(package, kind)
 
     def case(self, args: Mapping[str, Argument]) -> Case:
         if "n" not in args:
