@@ -4,12 +4,15 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from harness.records import EXPLOIT, NEAR_MISS, RETIRED, ROLES, STRUCTURAL, Family, Idea
-from harness.state import State
+from harness.state import PLATEAU, State
 
 MIN_FAMILIES, MAX_FAMILIES = 3, 5
 PATIENCE = 6  # tries without an advance, after which a family retires
 PROTECTED_TRIES = 10  # a structural family is slower at first, and does not retire before this many
 NARROW = 1.03  # a loss by at most this ratio is a near miss
+PLATEAU_TRIES = 15  # without a promotion, after which the advisor is asked for a way out
+REVIEW_TRIES = 40  # the longest that the advisor's lessons go without a revision
+OPENING, VACANCY, REVIEW = "opening", "vacancy", "review"
 _GAIN_PER_IDLE_TRY = 0.005  # a recent gain of 0.5% counts as much as having waited one try
 
 
@@ -35,8 +38,7 @@ def should_combine(state: State, family: Family) -> bool:
 def review(state: State, family: Family) -> Idea:
     """The family's role and state, as its results now have them."""
     spec, standing = family.spec, state.standing(family)
-    protected = spec.role == STRUCTURAL and max(family.tries, family.dry_tries) < PROTECTED_TRIES
-    if family.dry_tries >= PATIENCE and not protected:
+    if family.dry_tries >= PATIENCE and not is_protected(family):
         return replace(spec, state=RETIRED, reason=f"no advance in its last {family.dry_tries} tries")
     if family.promotions and family.best is None:
         return replace(spec, role=EXPLOIT)
@@ -44,6 +46,21 @@ def review(state: State, family: Family) -> Idea:
     if family.best and spec.role == STRUCTURAL and (family.best.wins or close):
         return replace(spec, role=NEAR_MISS)
     return spec
+
+
+def occasion(state: State) -> str | None:
+    """Why the advisor should be consulted now, if it should."""
+    if state.advice is None:
+        return OPENING
+    if state.stalled >= PLATEAU_TRIES:
+        return PLATEAU
+    if state.vacated and openings(state):
+        return VACANCY
+    return REVIEW if state.unadvised >= REVIEW_TRIES else None
+
+
+def is_protected(family: Family) -> bool:
+    return family.spec.role == STRUCTURAL and max(family.tries, family.dry_tries) < PROTECTED_TRIES
 
 
 def openings(state: State) -> list[str]:

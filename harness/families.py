@@ -1,11 +1,11 @@
 """Opening and changing families, and the sources from which a family's next try starts."""
 
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from harness import beam, patches, typed
 from harness.errors import UsageError
-from harness.records import LIVE, Family, Idea
+from harness.records import LIVE, RETIRED, Family, Idea
 from harness.sources import Sources
 from harness.state import COMBINE
 from harness.workspace import Workspace
@@ -58,6 +58,10 @@ def save(workspace: Workspace, idea: Idea, restores: str = "") -> Family:
     if known is None or known.spec != idea or restores:
         workspace.record("family", **asdict(idea), **({"restores": restores} if restores else {}))
     return state.families[idea.name]
+
+
+def retire(workspace: Workspace, family: Family, reason: str) -> None:
+    save(workspace, replace(family.spec, state=RETIRED, reason=reason))
 
 
 def update_role(workspace: Workspace, name: str) -> None:

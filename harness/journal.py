@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import UsageError
+from harness.redaction import SHORTEST, redact
 
 FORMAT = 1
 Event = dict[str, Any]
@@ -25,6 +26,7 @@ class Journal:
     def append(self, kind: str, **fields: Any) -> None:
         """Write one event durably, or raise and leave the file as it was."""
         event = {"v": FORMAT, "id": os.urandom(8).hex(), "at": round(time.time(), 3), "kind": kind}
+        fields = {key: _redacted(value) for key, value in fields.items()}
         line = (json.dumps(event | fields, separators=(",", ":"), allow_nan=False) + "\n").encode()
         with self.path.open("ab+", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -57,6 +59,14 @@ class Journal:
                 elif event["id"] not in self._seen:
                     self._seen.add(event["id"])
                     yield event
+
+
+def _redacted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _redacted(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_redacted(item) for item in value]
+    return redact(value) if isinstance(value, str) and len(value) >= SHORTEST else value
 
 
 def _parse(line: bytes) -> Event | None:

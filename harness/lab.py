@@ -3,9 +3,10 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Protocol, TypeVar
 
-from harness import families, rules, verdict
+from harness import families, patches, rules, verdict
 from harness.errors import HarnessError, RunnerError
 from harness.evaluation import compare, plan
 from harness.problems import load_problem
@@ -31,6 +32,9 @@ class Observer(Protocol):
 
     def step(self, step: Step) -> None: ...
 
+    def rest(self) -> None:
+        """The calling thread has nothing in flight any more."""
+
     def finish(self, experiment: Experiment) -> None: ...
 
     def tell(self, message: str) -> None: ...
@@ -50,6 +54,8 @@ class Attempt:
     cases: tuple[Case, ...] = ()  # time only these: a probe, which cannot be promoted
     promote: bool = False  # if it passes, faster or not
     again: bool = False  # though the same file has a verdict
+    job: str = ""
+    rebased: bool = False
 
 
 class Lab:
@@ -67,6 +73,7 @@ class Lab:
         self.case_set = verdict.case_set(self.benchmarks)
         self.in_run = False  # whether experiments count against a run's budget
         self._complaints: set[str] = set()
+        self._refusal = lru_cache(maxsize=8)(rules.refusal)
 
     def publish(self) -> None:
         complaints = {str(error) for error in self.publisher.publish()}
@@ -83,28 +90,22 @@ class Lab:
         """Test, time and record. None if that would be no new experiment."""
         started, workspace = time.monotonic(), self.workspace
         self.observer.begin(attempt.family, attempt.note)
+        while True:
+            champion, attempt = self.state.champion, self._on_champion(attempt)
+            source, result = self._result(attempt)
+            if self.state.champion is champion or result.get("verdict") == FAILED:
+                break
+            self.observer.tell(f"{attempt.family}: the champion has changed, so it is measured again.")
         snapshot = workspace.snapshots.save(attempt.sources, attempt.parent or None)
-        try:
-            source, refusal = workspace.pack(attempt.sources), None
-        except SourceError as error:
-            source, refusal = "", str(error)
-        common = {"family": attempt.family, "sources": snapshot, "task": attempt.task, "in_run": self.in_run}
         if source and (why := self._not_new(attempt, digest(source))):
-            workspace.record("pass", reason=why, **common)
-            self.observer.tell(f"{attempt.family}: no experiment, because {why}.")
+            self.pass_over(attempt, why, sources=snapshot)
             return None
-        if refusal := refusal or self._retrying(lambda: rules.refusal(source)):
-            result: dict[str, Any] = {
-                "verdict": FAILED,
-                "reason": verdict.clip(refusal),
-                "outcome": "refused",
-            }
-        else:
-            result = self._evaluate(attempt, source)
         workspace.record(
             "experiment",
-            **common,
+            **self._facts(attempt),
             **result,
+            sources=snapshot,
+            rebased=attempt.rebased,
             note=verdict.clip(attempt.note),
             agent=attempt.agent,
             hash=digest(source) if source else "",
@@ -122,6 +123,39 @@ class Lab:
         self.publish()
         self.observer.finish(experiment)
         return experiment
+
+    def pass_over(self, attempt: Attempt, reason: str, **facts: str) -> None:
+        """Record a try that was no experiment."""
+        self.workspace.record("pass", reason=reason, **self._facts(attempt), **facts)
+        self.observer.tell(f"{attempt.family}: no experiment: {reason.removesuffix('.')}.")
+
+    def refusal(self, source: str) -> str | None:
+        """Why the server would refuse the file. An agent's last check and its verdict ask about the same."""
+        return self._retrying(lambda: self._refusal(source))
+
+    def _facts(self, attempt: Attempt) -> dict[str, Any]:
+        return {"family": attempt.family, "task": attempt.task, "job": attempt.job, "in_run": self.in_run}
+
+    def _on_champion(self, attempt: Attempt) -> Attempt:
+        """A run's attempt, moved onto the present champion if it merges cleanly."""
+        present, load = self.state.champion_sources, self.workspace.snapshots.load
+        if not self.in_run or attempt.base in ("", present):
+            return attempt
+        merged, conflicts = patches.merge(load(attempt.base), load(present), attempt.sources)
+        if conflicts:
+            return attempt
+        return replace(attempt, sources=merged, base=present, parent=present, rebased=True)
+
+    def _result(self, attempt: Attempt) -> tuple[str, dict[str, Any]]:
+        """The packed file, and the fields of its verdict: none, if it is not new."""
+        try:
+            source = self.workspace.pack(attempt.sources)
+        except SourceError as error:
+            return "", _refused(str(error))
+        if self._not_new(attempt, digest(source)):
+            return source, {}
+        refusal = self.refusal(source)
+        return source, _refused(refusal) if refusal else self._evaluate(attempt, source)
 
     def _not_new(self, attempt: Attempt, file_hash: str) -> str | None:
         champion = self.state.champion
@@ -196,3 +230,7 @@ class Lab:
                 self.observer.tell(f"The runner failed, which is no verdict. Trying again: {error}")
                 time.sleep(pause)
         return call()
+
+
+def _refused(reason: str) -> dict[str, Any]:
+    return {"verdict": FAILED, "reason": verdict.clip(reason), "outcome": "refused"}

@@ -1,113 +1,117 @@
-"""The loop: pick a family, let the agent change it, judge the change, and tend the beam."""
+"""The loop: tend the beam, hand families to the agent, and end when there is a cause."""
 
-import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
 
-from harness import beam, families
-from harness.agents.protocol import Agent, Brief, OutOfIdeas, Situation
+from harness import beam, job_files, steering
+from harness.agents.protocol import Advisor, Agent
 from harness.budgets import Budget
-from harness.errors import UsageError
-from harness.evaluation.plan import matching
+from harness.cycle import Cycles
 from harness.goal import Goal
-from harness.lab import Attempt, KernelFailed, Lab
+from harness.jobs import Crew, Job, SharedRunner
+from harness.lab import KernelFailed, Lab
 from harness.profiling import profile_experiment
-from harness.records import RETIRED, Family
-from harness.sources import SourceError, read_sources, write_sources
 from harness.target import take_up_device
 
 REACHED, SPENT, EXHAUSTED, STOPPED, ERROR = "goal", "budget", "exhausted", "stopped", "error"
 MAX_IDLE_CYCLES = 50  # in a row, without an experiment
+ADVISOR = "the advisor"  # its job's name, which no family can have
+_LOOK_SECONDS = 1.0  # between looks at the journal and the stop request, while jobs run
 
 
 class Loop:
-    def __init__(self, lab: Lab, agent: Agent, stop_requested: Callable[[], bool] = lambda: False) -> None:
-        self.lab, self.agent, self.stop_requested = lab, agent, stop_requested
+    def __init__(
+        self,
+        lab: Lab,
+        agent: Agent,
+        stop_requested: Callable[[], bool] = lambda: False,
+        advisor: Advisor | None = None,
+        jobs: int = 1,
+    ) -> None:
+        self.lab, self.agent, self.advisor, self.stop_requested = lab, agent, advisor, stop_requested
         self.workspace, self.state = lab.workspace, lab.state
+        self.crew = Crew(lab.workspace, lab.observer, jobs)
+        self.cycles = Cycles(lab, agent, self.crew)
         self._profiled: tuple[str, str] | None = None
+        self._began = 0.0
 
     def run(self, goal: Goal | None, budget: Budget) -> tuple[str, str]:
-        """Go on until there is a cause to end. Returns the cause, and the same in words."""
-        budget = self._begin(goal, budget)
-        try:
-            cause, words = self._cycles(budget)
-        except KeyboardInterrupt:
-            cause, words = STOPPED, "it was interrupted"
-        except Exception as error:
-            with suppress(OSError):
-                self.workspace.record("end", cause=ERROR, reason=str(error)[:500])
-            raise
-        self.workspace.record("end", cause=cause, reason=words)
-        self.lab.publish()
+        """Go on until there is a cause to end. Returns the cause, and the same in words. Call it once."""
+        self.lab.runner = SharedRunner(self.lab.runner, self.crew)
+        with self.crew.turn:
+            budget = self._begin(goal, budget)
+            try:
+                cause, words = self._go_on(budget)
+            except KeyboardInterrupt:
+                cause, words = STOPPED, "it was interrupted"
+            except Exception as error:
+                with suppress(OSError):
+                    self._end(ERROR, str(error)[:500])
+                raise
+            self._end(cause, words)
+            self.lab.publish()
         return cause, words
 
-    def _cycles(self, budget: Budget) -> tuple[str, str]:
-        state, idle = self.state, 0
-        began = time.monotonic() - state.spent.seconds
-        while idle < MAX_IDLE_CYCLES:
+    def _go_on(self, budget: Budget) -> tuple[str, str]:
+        self.cycles.recover()
+        while True:
             self.lab.publish()
-            if (progress := state.progress()) and progress.reached:
-                return REACHED, f"the goal {progress.goal.text} is reached"
-            if spent := budget.exhausted(replace(state.spent, seconds=time.monotonic() - began)):
-                return SPENT, spent
-            if self.stop_requested():
-                return STOPPED, "it was asked to stop"
-            self._profile_champion()
-            self._tend_beam()
-            family = beam.pick(state, [f.name for f in state.live if not self.agent.accepts(f)])
-            if family is None:
+            ending = self._cause_to_end(budget)
+            if ending and (ending[0] == REACHED or not self.crew.jobs):
+                return ending
+            if not ending and self._has_room(budget) and self._start_job():
+                continue
+            if not (self.crew.jobs or self.cycles.resting):
                 return EXHAUSTED, f"the {self.agent.name} has nothing left to try"
-            idle = 0 if self._cycle(family) else idle + 1
-        return EXHAUSTED, f"{MAX_IDLE_CYCLES} tries in a row changed nothing"
+            self.lab.observer.rest()
+            self.crew.wait(_LOOK_SECONDS)
 
-    def _cycle(self, family: Family) -> bool:
-        """One try. Returns whether it was an experiment."""
-        workspace, scratch = self.workspace, self.workspace.private / "scratch"
-        self.lab.observer.begin(family.name, f"the {self.agent.name} is at work")
-        start = families.starting_point(workspace, family)
-        best = workspace.snapshots.load(family.best.sources) if family.best else None
-        shutil.rmtree(scratch, ignore_errors=True)
-        write_sources(scratch, start.sources)
-        try:
-            note = self.agent.work(Brief(self._situation(), family, start, best), scratch)
-            sources = read_sources(scratch, workspace.config.package)
-        except OutOfIdeas as reason:
-            self._retire(family, str(reason))
-            self._tend_beam()
-            return False
-        except SourceError as error:
-            workspace.record("pass", family=family.name, task=start.task, reason=str(error), in_run=True)
-            self.lab.observer.tell(f"{family.name}: no experiment. {error}")
-            return False
-        attempt = Attempt(family.name, note, sources, start.base, start.parent, self.agent.name, start.task)
-        return self.lab.judge(attempt) is not None
+    def _cause_to_end(self, budget: Budget) -> tuple[str, str] | None:
+        if (progress := self.state.progress()) and progress.reached:
+            return REACHED, f"the goal {progress.goal.text} is reached"
+        if spent := budget.exhausted(replace(self.state.spent, seconds=self._seconds), self.crew.cost):
+            return SPENT, spent
+        if self.stop_requested():
+            return STOPPED, "it was asked to stop"
+        if self.cycles.idle >= MAX_IDLE_CYCLES:
+            return EXHAUSTED, f"{MAX_IDLE_CYCLES} tries in a row changed nothing"
+        return None
 
-    def _tend_beam(self) -> None:
-        for family in filter(self.agent.accepts, self.state.live):
-            reviewed = beam.review(self.state, family)
-            if reviewed.state == RETIRED:
-                self._retire(family, reviewed.reason)
-        if roles := beam.openings(self.state):
-            for idea in self.agent.propose(self._situation(), roles)[: len(roles)]:
-                if idea.name not in self.state.families:
-                    families.save(self.workspace, idea)
-                    self.lab.observer.tell(f"New family {idea.name} ({idea.role}): {idea.idea}")
+    def _has_room(self, budget: Budget) -> bool:
+        """Each job in flight may yet become an experiment."""
+        busy, limit = len(self.crew.jobs), budget.max_experiments
+        within = limit is None or self.state.spent.experiments + busy < limit
+        return busy < self.crew.size and within and not self.cycles.resting
+
+    def _start_job(self) -> bool:
+        """Returns whether anything was begun. Each step may take long, so the caller looks again after it."""
+        if self._profile_champion():
+            return True
+        self.cycles.retire_spent_families(refill=self.advisor is None)
+        if self.advisor and ADVISOR not in self.crew.jobs:
+            if occasion := beam.occasion(self.state):
+                self.crew.start(ADVISOR, partial(self._consult, self.advisor, occasion))
+                return True
+            self.cycles.fill_beam()
         take_up_device(self.lab)  # a family may have been restored or revived meanwhile
+        others = [family.name for family in self.state.live if not self.agent.accepts(family)]
+        if family := beam.pick(self.state, [*others, *self.crew.jobs]):
+            self.crew.start(family.name, partial(self.cycles.one, family))
+        return family is not None
 
-    def _retire(self, family: Family, reason: str) -> None:
-        families.save(self.workspace, replace(family.spec, state=RETIRED, reason=reason))
-        self.lab.observer.tell(f"Retired {family.name}: {reason}")
-
-    def _situation(self) -> Situation:
-        return Situation(self.state, self.lab.device, self.workspace.champion_sources())
+    def _consult(self, advisor: Advisor, occasion: str, job: Job) -> None:
+        with self.crew.aside():
+            advisor.advise(job, occasion)
+        self.cycles.fill_beam()
 
     def _begin(self, goal: Goal | None, budget: Budget) -> Budget:
         """Settle the device, the champion and the goal. An unfinished run keeps its budget and its count."""
         state, lab = self.state, self.lab
         goal = goal or state.goal
-        cases = self._goal_cases(goal)
+        cases = steering.goal_cases(goal, lab.benchmarks)
         take_up_device(lab)
         if state.champion is None:
             lab.seed()
@@ -118,26 +122,32 @@ class Loop:
         if goal and (goal != state.goal or cases != state.goal_cases):
             self.workspace.record("goal", goal=goal.text, cases=cases)
         unfinished = state.unfinished_budget()
-        resumes = unfinished is not None and budget in (unfinished, Budget())
-        budget = unfinished if unfinished and resumes else budget
+        resumes = unfinished is not None and budget.continues(unfinished)
+        budget = replace(unfinished, max_cost=budget.max_cost) if unfinished and resumes else budget
         self.workspace.record("run", agent=self.agent.name, budget=asdict(budget), resumes=resumes)
-        lab.in_run = True
+        lab.in_run, self._began = True, time.monotonic() - state.spent.seconds
+        self.crew.max_cost = budget.max_cost
+        self.crew.winding_up = lambda: self.stop_requested() or budget.out_of_time(self._seconds)
         return budget
 
-    def _goal_cases(self, goal: Goal | None) -> list[str]:
-        if goal is None or goal.shape is None:
-            return []
-        if cases := matching(self.lab.benchmarks, goal.shape):
-            return [case.name for case in cases]
-        names = "; ".join(case.name for case in self.lab.benchmarks)
-        raise UsageError(f"The goal `{goal.text}` names no benchmark of this device. They are: {names}.")
+    def _end(self, cause: str, reason: str) -> None:
+        self.crew.cancel()
+        for job in job_files.left_behind(self.workspace):
+            job_files.settle(self.workspace, job)
+        self.workspace.record("end", cause=cause, reason=reason)
 
-    def _profile_champion(self) -> None:
+    @property
+    def _seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def _profile_champion(self) -> bool:
         champion = self.state.champion
         if champion is None or not self.workspace.config.profile_champions:
-            return
+            return False
         key = (champion.hash, self.lab.device.name)
         whole = (p for p in self.state.profiles if len(p["findings"]) >= len(self.lab.benchmarks))
-        if key != self._profiled and all((p["hash"], p["device"]) != key for p in whole):
-            profile_experiment(self.lab, champion)
+        due = key != self._profiled and all((p["hash"], p["device"]) != key for p in whole)
         self._profiled = key
+        if due:
+            profile_experiment(self.lab, champion)
+        return due

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from harness.spend import Usage
+
 EXPLOIT, NEAR_MISS, STRUCTURAL = ROLES = ("exploit", "near-miss", "structural")
 LIVE, RETIRED = STATES = ("live", "retired")
 
@@ -50,6 +52,9 @@ class Experiment:
     shares: dict[str, float] = field(default_factory=dict)  # the worst share of each gate's tolerance
     phases: dict[str, float] = field(default_factory=dict)  # seconds
     task: str = ""
+    rebased: bool = False  # onto a champion that was promoted while it was being made or measured
+    job: str = ""  # names its transcript and its bill
+    usage: Usage | None = None  # from that bill
     seconds: float = 0.0
     number: int = 0  # its place in the journal, from 1; not stored, so that two journals merge
     at: float = 0.0
@@ -67,6 +72,7 @@ class Family:
     dry_tries: int = 0  # since it last advanced
     momentum: float = 0.0  # recent gain, fading with each try
     last_visit: int = 0
+    passed_over: str = ""  # why its last try was no experiment, if it was none
     combined: tuple[str, str] | None = None  # the attempt and the champion that were last combined
 
     @property

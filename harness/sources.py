@@ -44,7 +44,7 @@ def read_text(path: Path) -> str:
 def read_package(directory: Path, name: str) -> Sources:
     """Every source file under `directory`, as the package `name`."""
     paths = (path.relative_to(directory) for path in sorted(directory.rglob("*")) if path.is_file())
-    return {f"{name}/{path.as_posix()}": read_text(directory / path) for path in paths if _is_source(path)}
+    return {f"{name}/{path.as_posix()}": read_text(directory / path) for path in paths if is_source(path)}
 
 
 def read_sources(root: Path, package: str) -> Sources:
@@ -73,6 +73,6 @@ def split_lines(text: str) -> list[str]:
     return [line + "\n" for line in whole] + ([last] if last else [])
 
 
-def _is_source(path: Path) -> bool:
+def is_source(path: Path) -> bool:
     hidden = any(part.startswith(".") or part == "__pycache__" for part in path.parts)
     return not hidden and path.suffix not in _LITTER and not path.name.endswith("~")

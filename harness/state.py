@@ -10,10 +10,13 @@ from harness.budgets import Budget, Spent
 from harness.goal import Goal, Progress, parse_goal
 from harness.journal import Event
 from harness.records import EXPLOIT, KEPT, LIVE, PROBED, PROMOTED, Experiment, Family, Idea
+from harness.spend import Usage
 
 COMBINE = "combine"
+PLATEAU = "plateau"
 _FADE = 0.5
-_EXPERIMENT_KEYS = frozenset(field.name for field in fields(Experiment))
+_EXPERIMENT_KEYS = frozenset(field.name for field in fields(Experiment)) - {"usage"}
+_USAGE_KEYS = frozenset(field.name for field in fields(Usage))
 _IDEA_KEYS = frozenset(field.name for field in fields(Idea))
 
 
@@ -37,6 +40,17 @@ class State:
         self.spent = Spent()
         self.tried: set[str] = set()  # the snapshots that need no other try on this device
         self.judged: dict[tuple[str, str, str, str], Experiment] = {}
+        self.usage = Usage()  # of every model, in all runs
+        self.billed: dict[str, Usage] = {}  # by job
+        self.max_cost: float | None = None
+        self.steering: list[Event] = []  # the user's notes
+        self.goal_steered = False
+        self.advice: Event | None = None  # the latest
+        self.direction = ""
+        self.lessons: list[str] = []
+        self.vacated = 0  # families retired since the latest advice
+        self.unadvised = 0  # tries since then
+        self.stalled = 0  # tries since a promotion, or since advice on a plateau
         self._visits = 0
         self._clock: float | None = None  # up to when a run's time is counted
         self._goal_ratio = 1.0  # the champion's time on the goal's cases, over that when the goal was set
@@ -88,6 +102,7 @@ class State:
         family = self.families.setdefault(spec.name, Family(spec, last_visit=self._visits))
         if spec.state == LIVE and family.spec.state != LIVE:
             family.dry_tries = 0
+        self.vacated += family.spec.state == LIVE != spec.state
         family.spec = spec
         if restored := event.get("restores"):
             family.best = next((e for e in reversed(self.experiments) if e.sources == restored), None)
@@ -96,6 +111,7 @@ class State:
     def _on_experiment(self, event: Event) -> None:
         experiment = Experiment(**_known(event, _EXPERIMENT_KEYS))
         experiment.number = len(self.experiments) + 1
+        experiment.usage = self.billed.get(experiment.job)
         self.experiments.append(experiment)
         self.verdicts[experiment.verdict] += 1
         if experiment.verdict != PROBED:
@@ -116,6 +132,25 @@ class State:
         self._tick(event)
         if event.get("in_run") and (family := self.families.get(event["family"])):
             self._visit(family, event.get("task", ""))
+            family.passed_over = event["reason"]
+
+    def _on_spend(self, event: Event) -> None:
+        if event["job"] not in self.billed:
+            self.billed[event["job"]] = usage = Usage(**_known(event["usage"], _USAGE_KEYS))
+            self.usage += usage
+
+    def _on_limit(self, event: Event) -> None:
+        self.max_cost = event["max_cost"]
+
+    def _on_steer(self, event: Event) -> None:
+        self.steering = ([] if event.get("clears") else self.steering) + ([event] if event["text"] else [])
+
+    def _on_advice(self, event: Event) -> None:
+        self.advice, self.vacated, self.unadvised = event, 0, 0
+        self.lessons = event.get("lessons") or self.lessons
+        self.direction = event.get("direction") or self.direction
+        if event.get("occasion") == PLATEAU:
+            self.stalled = 0
 
     def _on_target(self, event: Event) -> None:
         """A device or case set is taken up, and the champion was measured there."""
@@ -154,6 +189,7 @@ class State:
 
     def _on_goal(self, event: Event) -> None:
         self.goal, self.goal_cases, self._goal_ratio = parse_goal(event["goal"]), event.get("cases", []), 1.0
+        self.goal_steered = bool(event.get("steered"))
 
     def _on_run(self, event: Event) -> None:
         if not event.get("resumes"):
@@ -171,6 +207,9 @@ class State:
 
     def _visit(self, family: Family, task: str) -> None:
         self._visits += 1
+        self.unadvised += 1
+        self.stalled += 1
+        family.passed_over = ""
         family.last_visit = self._visits
         family.dry_tries += 1
         family.momentum *= _FADE
@@ -204,7 +243,7 @@ class State:
             self._goal_ratio *= new / old if new and old else 1.0
         else:
             self._goal_ratio *= experiment.ratio or 1.0
-        self.champion, self.champion_sources = experiment, experiment.sources
+        self.champion, self.champion_sources, self.stalled = experiment, experiment.sources, 0
 
     def _goal_time(self, times: dict[str, float]) -> float | None:
         chosen = [times[case] for case in self.goal_cases if case in times]

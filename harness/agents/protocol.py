@@ -1,4 +1,4 @@
-"""What the loop asks of an agent, and what it tells one."""
+"""What the loop asks of an agent and an advisor, and what it tells them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Protocol
 
 from harness.families import Start
+from harness.jobs import Job
+from harness.lab import Lab
 from harness.records import Family, Idea
 from harness.results import Device
 from harness.sources import Sources
@@ -23,12 +25,17 @@ class Situation:
 
 @dataclass(frozen=True)
 class Brief:
-    """One try. When the task is to combine, the files in `start.conflicts` hold the champion's text."""
+    """One try. When the task is to combine, the files in `start.conflicts` hold the champion's text.
+
+    Other jobs run meanwhile, so `lab` is used, and the state walked through, only within `job.turn()`.
+    """
 
     situation: Situation
     family: Family
     start: Start
     best: Sources | None  # the family's best attempt, on its own base
+    job: Job
+    lab: Lab
 
 
 class OutOfIdeas(Exception):
@@ -46,3 +53,8 @@ class Agent(Protocol):
 
     def work(self, brief: Brief, scratch: Path) -> str:
         """Edit the copy of `brief.start.sources` in `scratch`, and return a note on the change."""
+
+
+class Advisor(Protocol):
+    def advise(self, job: Job, occasion: str) -> None:
+        """Open families and record advice. `occasion` is one of those of `beam.occasion`."""

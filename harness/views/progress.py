@@ -1,6 +1,7 @@
 """Shows long work: a live line on a terminal, and elsewhere a plain line now and then."""
 
 import sys
+import threading
 import time
 from typing import Self
 
@@ -11,10 +12,12 @@ from rich.text import Text
 
 from harness.activity import Activity
 from harness.records import Experiment
+from harness.redaction import redact
 from harness.results import Step
 from harness.views import experiment as view
 from harness.views.text import one_line, say, warn
 
+_IDLE = {"family": "", "note": "", "phase": ""}
 _QUIET_SECONDS = 10  # between progress lines in a log
 
 
@@ -23,7 +26,8 @@ class Terminal:
 
     def __init__(self, activity: Activity | None = None, per_case: bool = False) -> None:
         self.activity, self.per_case = activity, per_case
-        self._title = ""
+        self._lock = threading.Lock()
+        self._work: dict[int, dict[str, str]] = {}  # by thread, the latest to report last
         self._spoke = time.monotonic()
         self._spinner = Spinner("dots")
         self._live = Live(
@@ -39,16 +43,15 @@ class Terminal:
         self._live.stop()
 
     def begin(self, family: str, what: str) -> None:
-        self._title = one_line(f"{family}: {what}" if family else what, 70)
-        if self.activity:
-            self.activity.update(family=family, note=one_line(what, 200), phase="")
-        self._show(self._title)
+        self._show(self._update(family=family, note=one_line(redact(what), 200), phase=""))
 
     def step(self, step: Step) -> None:
-        if self.activity:
-            self.activity.update(phase=step.phase)
+        title = self._update(phase=step.phase)
         count = f" {min(step.done + 1, step.total)}/{step.total}" if step.total else ""
-        self._show(one_line(f"{self._title} | {step.phase}{count} {step.case}"))
+        self._show(one_line(f"{title} | {step.phase}{count} {step.case}"))
+
+    def rest(self) -> None:
+        self._update()
 
     def finish(self, experiment: Experiment) -> None:
         self.tell(view.summary(experiment))
@@ -57,7 +60,19 @@ class Terminal:
 
     def tell(self, message: str) -> None:
         self._spoke = time.monotonic()
-        say(message)
+        with self._lock:
+            say(redact(message))
+
+    def _update(self, **facts: str) -> str:
+        """Change what this thread is doing, or with no facts forget it. Returns its title."""
+        with self._lock:
+            work = _IDLE | self._work.pop(threading.get_ident(), {}) | facts
+            if facts:
+                self._work[threading.get_ident()] = work
+            if self.activity:
+                jobs = list(self._work.values())
+                self.activity.update(**(jobs[-1] if jobs else _IDLE), jobs=jobs)
+        return one_line(": ".join(filter(None, (work["family"], work["note"]))), 70)
 
     def _show(self, line: str) -> None:
         if self._live.is_started:

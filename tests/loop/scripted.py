@@ -89,7 +89,7 @@ class Notes:
     def __init__(self):
         self.told = []
         self.tell = self.told.append
-        self.begin = self.step = self.finish = lambda *_: None
+        self.begin = self.step = self.rest = self.finish = lambda *_: None
 
 
 def edit(path: Path, old, new):

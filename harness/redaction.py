@@ -1,0 +1,26 @@
+"""Keeps keys out of everything that is written down or shown."""
+
+import os
+import re
+
+MASK = "[redacted]"
+_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)(_ID)?$|SECRET_", re.IGNORECASE)
+SHORTEST = 12  # local servers are given placeholders such as `ollama`, which are ordinary words too
+_SHAPES = re.compile(
+    r"\bsk-[\w*-]{20,}"  # OpenAI and Anthropic, also as their errors echo them
+    r"|\beyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]{10,}"  # the JSON web tokens of a CLI's login
+    r"|(?<=://)[^\s/:@]{1,200}:[^\s/@]{1,200}(?=@)",  # a password in a URL
+    re.ASCII,
+)
+
+
+def secrets() -> list[str]:
+    """The values of this process's variables that are named like keys, longest first."""
+    values = (os.environ[name].strip() for name in os.environ if _NAME.search(name))
+    return sorted((value for value in values if len(value) >= SHORTEST), key=len, reverse=True)
+
+
+def redact(text: str) -> str:
+    for secret in secrets():
+        text = text.replace(secret, MASK)
+    return _SHAPES.sub(MASK, text)
