@@ -121,7 +121,7 @@ def extend_gate(problem: Problem, workspace: Path, cases: Sequence[Case], commen
 
 
 def _value(text: str) -> Argument:
-    for number in (int, float):
+    for number in (int, float) if re.search("[0-9]", text) else ():  # nan and inf are names of families
         with contextlib.suppress(ValueError):
             return number(text)
     return text.lower()

@@ -1,5 +1,9 @@
+import os
+import subprocess
+import sys
 import textwrap
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -46,3 +50,15 @@ def case():
 @pytest.fixture
 def evaluate(runner):
     return lambda source, **fields: runner.evaluate(Request(load_problem().spec, source, **fields))
+
+
+@pytest.fixture
+def autoresearch(tmp_path, cache):
+    """The command, run in `tmp_path`."""
+
+    def command(*arguments):
+        settings = {"AUTORESEARCH_CACHE": str(cache), "PYTHONPATH": str(Path(__file__).parents[2])}
+        line = [sys.executable, "-m", "harness", *arguments]
+        return subprocess.run(line, cwd=tmp_path, env=os.environ | settings, capture_output=True, text=True)
+
+    return command

@@ -1,9 +1,5 @@
 import io
 import json
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from rich.console import Console
@@ -13,13 +9,8 @@ from harness.views.evaluation import print_evaluation
 
 
 @pytest.fixture
-def run(tmp_path, cache):
-    def command(*arguments):
-        settings = {"AUTORESEARCH_CACHE": str(cache), "PYTHONPATH": str(Path(__file__).parents[2])}
-        line = [sys.executable, "-m", "harness", "eval", "--runner", "cpu", *arguments]
-        return subprocess.run(line, cwd=tmp_path, env=os.environ | settings, capture_output=True, text=True)
-
-    return command
+def run(autoresearch):
+    return lambda *arguments: autoresearch("eval", "--runner", "cpu", *arguments)
 
 
 def test_json_against_a_rival_and_nothing_written(run, kernel, tmp_path):
@@ -44,9 +35,19 @@ def test_the_gate_file_fails_a_kernel_with_status_1(run, kernel, tmp_path):
     assert "test: 15 of 15 passed" in done.stdout and "incorrect in gate --cases batch=41,n=3" in done.stdout
 
 
-def test_a_missing_file_is_status_2(run):
-    done = run("absent.py")
-    assert done.returncode == 2 and "absent.py" in done.stderr and "Traceback" not in done.stderr
+def test_a_package_is_packed_and_its_library_is_checked(run, kernel, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/entry.py").write_text(kernel().replace("os, sys, time, ", ""))
+    (tmp_path / "mine/__init__.py").write_text("from torch import geqrf\nqr = None\n")
+    done = run("mine", "--no-timing", "--no-tests")
+    assert done.returncode == 1 and "error in library qr(8x32x32): TypeError" in done.stdout
+
+
+@pytest.mark.parametrize("name", ["absent.py", "empty"])
+def test_a_missing_kernel_is_status_2(run, tmp_path, name):
+    (tmp_path / "empty").mkdir()
+    done = run(name)
+    assert done.returncode == 2 and name in done.stderr and "Traceback" not in done.stderr
 
 
 def test_the_table_and_a_candidates_markup_as_text(evaluate, kernel, case):
