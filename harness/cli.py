@@ -15,6 +15,8 @@ from harness.views.text import warn
 COMMANDS = {
     "run": "run",
     "status": "status",
+    "ask": "ask",
+    "steer": "steer",
     "stop": "stop",
     "init": "init",
     "doctor": "doctor",
@@ -23,6 +25,8 @@ COMMANDS = {
     "family": "family",
     "try": "try_",
     "profile": "profile",
+    "log": "log",
+    "submit": "submit",
     "show": "show",
     "restore": "restore",
     "pack": "pack",

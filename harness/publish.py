@@ -23,6 +23,7 @@ class Publisher:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self._logged: int | None = None
+        self._submitted = 0
         self._followed = ""
 
     def publish(self) -> list[UsageError]:
@@ -37,8 +38,9 @@ class Publisher:
 
     def _write_log(self) -> None:
         experiments, path = self.workspace.state.experiments, self.workspace.root / "log.md"
-        if self._logged is None or not path.exists():
-            write_atomically(path, log.HEADER + "".join(map(log.entry, experiments)))
+        submitted, self._submitted = self._submitted, len(log.finished_submissions(self.workspace.state))
+        if self._logged is None or submitted != self._submitted or not path.exists():
+            log.rewrite(self.workspace)
         elif self._logged < len(experiments):
             with path.open("a", encoding="utf-8") as file:
                 file.writelines(map(log.entry, experiments[self._logged :]))

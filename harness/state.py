@@ -33,6 +33,7 @@ class State:
         self.case_set = ""
         self.baseline: dict[str, float] = {}
         self.profiles: list[Event] = []
+        self.submissions: dict[str, Event] = {}  # by key, each with all its events merged
         self.goal: Goal | None = None
         self.goal_cases: list[str] = []
         self.run: Event | None = None  # the latest run's settings
@@ -186,6 +187,10 @@ class State:
 
     def _on_profile(self, event: Event) -> None:
         self.profiles.append(event)
+
+    def _on_submission(self, event: Event) -> None:
+        if event["stage"] == "sending" or event["key"] in self.submissions:
+            self.submissions.setdefault(event["key"], {}).update(event)
 
     def _on_goal(self, event: Event) -> None:
         self.goal, self.goal_cases, self._goal_ratio = parse_goal(event["goal"]), event.get("cases", []), 1.0

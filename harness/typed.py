@@ -1,6 +1,7 @@
 """Reads YAML that people type. Values stay text until a field's own parser reads them."""
 
 import difflib
+import math
 import re
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -10,7 +11,7 @@ import yaml
 
 from harness.errors import UsageError
 from harness.sources import read_text
-from harness.units import plain
+from harness.units import format_duration, parse_count, parse_duration, plain
 
 Parser = Callable[[Any], Any]
 _EMPTY = ("", "~", "null")
@@ -71,12 +72,35 @@ def text(value: Any) -> str:
     return value.strip()
 
 
+def texts(value: Any) -> tuple[str, ...]:
+    """One value, or a list of them."""
+    return tuple(map(text, value if isinstance(value, list) else [value]))
+
+
 def one_of(*choices: str) -> Callable[[Any], str]:
     def parse(value: Any) -> str:
         word = re.sub(r"[\s_]+", "-", plain(text(value)))
         if word not in choices:
             raise UsageError(f"`{value}` is not known. {suggest(word, choices)}")
         return word
+
+    return parse
+
+
+def count(least: int, most: int) -> Callable[[Any], int]:
+    def parse(value: Any) -> int:
+        if not least <= (number := parse_count(text(value))) <= most:
+            raise UsageError(f"`{value}` is not from {least:,} to {most:,}.")
+        return number
+
+    return parse
+
+
+def duration(least: float = 0.0, most: float = math.inf) -> Callable[[Any], float]:
+    def parse(value: Any) -> float:
+        if not least <= (seconds := parse_duration(text(value))) <= most:
+            raise UsageError(f"`{value}` is not from {format_duration(least)} to {format_duration(most)}.")
+        return seconds
 
     return parse
 

@@ -53,7 +53,7 @@ def command(
     path = file or workspace / SUBMISSION
     source = pack_sources(read_kernel(path, config.package), config.header)
     read_extra_gate(problem, workspace)  # a typing error there shows now, not after the work
-    evaluator = make_runner(runner or config.runner)
+    evaluator = make_runner(runner or config.runner, config=config)
     with closing(evaluator), Terminal() as terminal:
         terminal.begin("", path.name)
         probes = audit.choose_probes(problem.audit(evaluator.device().kind, seed), parts or (), cases or ())

@@ -10,7 +10,7 @@ from pathlib import Path
 import typer
 
 from harness import rules
-from harness.agents import make_agent
+from harness.agents.choice import make_team
 from harness.commands.shared import RunnerOption
 from harness.config import load_config
 from harness.errors import HarnessError
@@ -18,6 +18,7 @@ from harness.evaluation.processes.environment import default_cache
 from harness.knobs import find_knobs
 from harness.problems import load_problem
 from harness.runners import make_runner
+from harness.sandbox import REMEDY, open_sandbox
 from harness.variants import read_idea
 from harness.views.text import say, table
 from harness.workspace import Workspace, is_workspace
@@ -36,6 +37,7 @@ def command(ctx: typer.Context, runner: RunnerOption = None) -> None:
     """Say what is present and what is missing. Exits with 2 if something needed is broken."""
     rows: list[Row] = []
     checks = {"tools": _tools(), "runner": _runner(ctx.obj, runner), "workspace": _workspace(ctx.obj)}
+    checks |= {"sandbox": _sandbox(ctx.obj), "agent": _agents(ctx.obj)}
     for name, check in checks.items():
         try:
             rows.extend(check)
@@ -58,11 +60,44 @@ def _tools() -> Iterator[Row]:
 
 
 def _runner(root: Path, name: str | None) -> Iterator[Row]:
-    with closing(make_runner(name or load_config(root).runner)) as runner:
+    config = load_config(root)
+    with closing(make_runner(name or config.runner, config=config)) as runner:
         device = runner.device()
     yield OK, "runner", f"{device.name} ({device.toolchain})"
     if device.kind == "cpu":
         yield ABSENT, "GPU", "none is in use, so the loop tunes the CPU route on small cases"
+
+
+def _sandbox(root: Path) -> Iterator[Row]:
+    sandbox = open_sandbox(root, load_config(root))
+    if sandbox.program:
+        yield (
+            OK,
+            "sandbox",
+            f"{sandbox.program}: what a model writes runs without your home, workspace or network",
+        )
+        return
+    yield ABSENT, "sandbox", f"{sandbox.lack}. {REMEDY}"
+    yield (
+        "",
+        "",
+        "What still holds: commands and candidates get no keys in their environment, and end with the run.",
+    )
+    yield (
+        "",
+        "",
+        "What does not: they can use the network, and read or write all that you can, key files and journal too.",
+    )
+
+
+def _agents(root: Path) -> Iterator[Row]:
+    team = make_team(root, load_config(root))
+    if not team.drivers:
+        yield OK, "agent", "tuner; OPENAI_API_KEY, OPENAI_BASE_URL or --agent chooses a model"
+    for role, driver in zip(("agent", "advisor"), team.drivers, strict=False):
+        yield OK, role, driver.name
+        if lack := driver.unpriced():
+            yield ABSENT, "price", f"--max-cost is refused: {lack}"
 
 
 def _workspace(root: Path) -> Iterator[Row]:
@@ -78,7 +113,6 @@ def _workspace(root: Path) -> Iterator[Row]:
     )
     yield OK, "disk", f"{shutil.disk_usage(root).free / 2**30:,.1f} GiB free"
     yield OK, "problem", load_problem(config.problem).name
-    yield OK, "agent", make_agent(config.agent).name
     for path in sorted(root.glob("variants/*/family.yaml")):
         read_idea(path)
     workspace.champion_sources()

@@ -70,7 +70,7 @@ def command(
     rival = pack_sources(read_kernel(against, config.package), config.header) if against else None
     if refusal := rules.refusal(source, guard=False):
         warn(f"The leaderboard would not take this file: {refusal}")
-    evaluator = make_runner(runner or config.runner)
+    evaluator = make_runner(runner or config.runner, config=config)
     with closing(evaluator), Terminal() as terminal:
         terminal.begin("", "eval")
         began = time.monotonic()

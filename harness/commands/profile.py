@@ -1,16 +1,14 @@
 """`autoresearch profile`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from harness.commands.shared import CasesOption, RunnerOption, open_runner
+from harness.commands.shared import CasesOption, RunnerOption, WhatArgument, open_runner, packed_file
 from harness.errors import UsageError
 from harness.evaluation.plan import select_cases
 from harness.problems import load_problem
 from harness.profiling import profile, raw_folder
-from harness.sources import read_text
 from harness.views.profile import text_digest
 from harness.views.progress import Terminal
 from harness.views.text import say
@@ -19,9 +17,7 @@ from harness.workspace import Workspace
 
 def command(
     ctx: typer.Context,
-    what: Annotated[
-        str, typer.Argument(help="`champion`, `working`, an experiment's number or a file.")
-    ] = "champion",
+    what: WhatArgument = "champion",
     cases: CasesOption = None,
     ncu: Annotated[
         bool, typer.Option("--ncu", help="Add Nsight Compute: bounds, occupancy, stalls, spills, roofline.")
@@ -33,7 +29,7 @@ def command(
     if ncu and nsys:
         raise UsageError("Give --ncu or --nsys: the two cannot watch one process.")
     workspace, tool = Workspace(ctx.obj), "ncu" if ncu else "nsys" if nsys else ""
-    source, problem = _source(workspace, what), load_problem(workspace.config.problem)
+    source, problem = packed_file(workspace, what), load_problem(workspace.config.problem)
     with open_runner(workspace, runner) as opened, Terminal() as terminal:
         terminal.begin("", f"profiling {what}")
         chosen = select_cases(problem, problem.benchmarks(opened.device().kind), cases or ())
@@ -42,13 +38,3 @@ def command(
     say(f"\nKept as {path}" if path else f"\nNot kept: this workspace's device is {workspace.state.device}.")
     if path and evaluation.deep:
         say(f"Raw reports: {raw_folder(workspace, path)}")
-
-
-def _source(workspace: Workspace, what: str) -> str:
-    if what == "champion":
-        return workspace.pack(workspace.champion_sources())
-    if what == "working":
-        return workspace.pack(workspace.working_sources())
-    if what == "last" or what.removeprefix("#").isdecimal():
-        return workspace.pack(workspace.snapshots.load(workspace.experiment(what).sources))
-    return read_text(Path(what))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,6 +11,7 @@ from harness.activity import Activity
 from harness.lab import Lab
 from harness.protocols import Runner
 from harness.runners import RUNNERS, make_runner
+from harness.sources import read_text
 from harness.views.progress import Terminal
 from harness.workspace import Workspace
 
@@ -20,10 +22,21 @@ CasesOption = Annotated[
     list[str] | None,
     typer.Option("--cases", help="Benchmarks by index (0,3) or arguments (n=512). Repeatable."),
 ]
+WhatArgument = Annotated[str, typer.Argument(help="`champion`, `working`, an experiment's number or a file.")]
+
+
+def packed_file(workspace: Workspace, what: str) -> str:
+    if what == "champion":
+        return workspace.pack(workspace.champion_sources())
+    if what == "working":
+        return workspace.pack(workspace.working_sources())
+    if what == "last" or what.removeprefix("#").isdecimal():
+        return workspace.pack(workspace.snapshots.load(workspace.experiment(what).sources))
+    return read_text(Path(what))
 
 
 def open_runner(workspace: Workspace, name: str | None) -> closing[Runner]:
-    return closing(make_runner(name or workspace.config.runner))
+    return closing(make_runner(name or workspace.config.runner, config=workspace.config))
 
 
 @contextmanager

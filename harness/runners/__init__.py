@@ -3,23 +3,47 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness.config import RUNNERS, Config
 from harness.errors import UsageError
 from harness.protocols import Runner
+from harness.typed import suggest
 
-RUNNERS = ("auto", "local", "cpu")
+__all__ = ["RUNNERS", "make_runner"]
 
 
-def make_runner(name: str = "auto", *, cache: Path | None = None, wrapper: Sequence[str] = ()) -> Runner:
-    """`local` is this machine's GPU, `cpu` its processor, and `auto` the GPU if there is one.
+def make_runner(
+    name: str = "auto",
+    *,
+    config: Config | None = None,
+    cache: Path | None = None,
+    wrapper: Sequence[str] = (),
+) -> Runner:
+    """`local` is this machine's GPUs, `cpu` its processor, and `auto` the GPUs if there are any.
 
     `cache` holds compiled code across candidates. `wrapper` is a command to put in front of the
     process from which candidates are forked; it must pass descriptors on, and let `cache` be written.
-    Nothing starts until the runner is first used.
+    It applies on this machine only. Nothing starts until the runner is first used.
     """
-    from harness.runners.local import LocalRunner
+    config, choice = config or Config(), name.strip().lower()
+    if choice in ("auto", "local", "cpu"):
+        from harness.runners.pool import machine_pool
 
-    kinds = {"auto": "auto", "local": "cuda", "cpu": "cpu"}
-    kind = kinds.get(name.strip().lower())
-    if kind is None:
-        raise UsageError(f"Unknown runner {name!r}. Choose one of {', '.join(RUNNERS)}.")
-    return LocalRunner(kind, cache=cache, wrapper=wrapper)
+        return machine_pool("cuda" if choice == "local" else choice, cache, wrapper)
+    if choice == "leaderboard":
+        from harness.evaluation.processes.environment import default_cache
+        from harness.leaderboard.client import Board
+        from harness.runners.leaderboard import LeaderboardRunner
+
+        board = Board(config.leaderboard, config.gpu)
+        return LeaderboardRunner(board, cache or default_cache(), config.submit_spacing)
+    if choice == "modal":
+        from harness.runners.modal import CACHE, ModalTransport
+        from harness.runners.remote import RemoteRunner
+
+        return RemoteRunner(ModalTransport(config), "cuda", CACHE)
+    if choice == "dask":
+        from harness.runners.dask import DaskTransport
+        from harness.runners.remote import RemoteRunner
+
+        return RemoteRunner(DaskTransport(config.dask_scheduler, config.dask_wait), "auto")
+    raise UsageError(f"Unknown runner {name!r}. {suggest(choice, RUNNERS)}")

@@ -14,6 +14,7 @@ from harness.errors import RunnerError, UsageError
 from harness.evaluation.bench import Bench
 from harness.evaluation.processes.environment import default_cache, remove_stale_build_locks
 from harness.evaluation.session import Kept, Session
+from harness.files import is_locked
 from harness.nsight.capture import Capture, find_tool
 from harness.protocols import Progress
 from harness.results import Device, Evaluation, Request, Step
@@ -63,6 +64,10 @@ class LocalRunner:
                     evaluation = self._deepen(evaluation, request, report)
         return dataclasses.replace(evaluation, seconds=seconds | evaluation.seconds)
 
+    def is_taken(self) -> bool:
+        """Whether another process is evaluating on this GPU."""
+        return bool(self.device().uuid) and is_locked(_lock_path(self.device()))
+
     def close(self) -> None:
         with self._turn:
             self._kept.drop_rival()
@@ -93,13 +98,17 @@ class LocalRunner:
                 raise
 
 
+def _lock_path(device: Device) -> Path:
+    return Path(tempfile.gettempdir(), f"autoresearch-gpu-{device.uuid}.lock")
+
+
 @contextmanager
 def device_lock(device: Device, progress: Progress) -> Iterator[None]:
     """One evaluation at a time on a GPU, among all workspaces and users of the machine."""
     if not device.uuid:
         yield
         return
-    path = Path(tempfile.gettempdir(), f"autoresearch-gpu-{device.uuid}.lock")
+    path = _lock_path(device)
     # Another user's file in /tmp can be opened, but not with O_CREAT.
     descriptor = os.open(path, os.O_RDONLY | (0 if path.exists() else os.O_CREAT), 0o444)
     try:

@@ -1,15 +1,38 @@
 """log.md: every experiment, newest last."""
 
+from harness.files import write_atomically
+from harness.journal import Event
 from harness.records import FAILED, Experiment
+from harness.state import State
 from harness.units import format_change, format_us
+from harness.views import submission
 from harness.views.experiment import TIMES_ALIGN, evidence, time_rows, when
 from harness.views.text import code_block, markdown, markdown_table
+from harness.workspace import Workspace
 
 HEADER = """# Experiment log
 
 Written from `journal.jsonl`, newest last; edits here are not kept. `autoresearch show N` prints a diff.
 The champion's column was timed interleaved with the candidate. Only changes beyond noise are marked.
 """
+
+
+def rewrite(workspace: Workspace) -> None:
+    """The whole log. A submission follows the experiment whose file it was, or else the last one before it."""
+    workspace.refresh()
+    experiments = workspace.state.experiments
+    numbers = {e.hash: e.number for e in reversed(experiments)}
+    parts = [[HEADER], *([entry(e)] for e in experiments)]
+    for sent in finished_submissions(workspace.state):
+        number = numbers.get(sent["hash"])
+        parts[number or sum(e.at <= sent["at"] for e in experiments)].append(
+            submission.log_entry(sent, number)
+        )
+    write_atomically(workspace.root / "log.md", "".join(text for part in parts for text in part))
+
+
+def finished_submissions(state: State) -> list[Event]:
+    return [sent for sent in state.submissions.values() if sent["stage"] == "done"]
 
 
 def entry(experiment: Experiment) -> str:

@@ -1,0 +1,1 @@
+"""GPU MODE's leaderboard, over the HTTP interface that the popcorn CLI uses."""
