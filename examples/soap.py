@@ -1,6 +1,6 @@
 """Trains a small model twice with a SOAP-style optimizer: with torch's QR, and with ours.
 
-SOAP (Vyas et al., 2024) runs Adam in the eigenbases of each weight's gradient covariances, and keeps those
+SOAP (arXiv:2409.11321) runs Adam in the eigenbases of each weight's gradient covariances, and keeps those
 bases fresh by one step of power iteration and a QR. Run `python examples/soap.py --help`.
 """
 
