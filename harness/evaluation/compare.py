@@ -153,7 +153,7 @@ def judge(
         return Judgement(first, before, False, describe(before))
 
     again = dataclasses.replace(
-        request, tests=(), gate=(), profile=(), baseline=False, fresh_rival=True, seed=None
+        request, tests=(), gate=(), library={}, profile=(), baseline=False, fresh_rival=True, seed=None
     )
     both = _merge(first, runner.evaluate(again, progress))
     if not both.passed:
