@@ -27,6 +27,7 @@ COMMANDS = {
     "profile": "profile",
     "log": "log",
     "submit": "submit",
+    "report": "report",
     "show": "show",
     "restore": "restore",
     "pack": "pack",

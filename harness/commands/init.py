@@ -22,7 +22,7 @@ from harness.views.text import say
 from harness.workspace import JOURNAL, PRIVATE
 
 _TEMPLATES = ("AGENTS.md", "problem_statement.md", CONFIG)
-_IGNORED = f"{PRIVATE}/\n__pycache__/\n*{PARTIAL_SUFFIX}\n"
+_IGNORED = f"{PRIVATE}/\n__pycache__/\n/report.html\n*{PARTIAL_SUFFIX}\n"
 
 
 def command(

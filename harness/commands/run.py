@@ -14,6 +14,7 @@ from harness.config import parse_effort, parse_positive
 from harness.errors import UsageError
 from harness.goal import parse_goal
 from harness.knobs import find_knobs
+from harness.leaderboard.champions import submitting_champions
 from harness.loop import EXHAUSTED, Loop
 from harness.spend import parse_cost_limit
 from harness.units import parse_count, parse_duration
@@ -73,9 +74,11 @@ def command(
             say("No GPU is in use: this tunes the kernel's CPU route, on small cases.")
         if workspace.sources_ahead():
             say("The working sources hold edits. They are kept, and the loop starts from the champion.")
-        cause, words = Loop(
-            lab, team.agent, Activity(workspace.private).stop_requested, team.advisor, config.jobs
-        ).run(wanted, budget)
+        stop_requested = Activity(workspace.private).stop_requested
+        with submitting_champions(workspace, lab.observer.tell, stop_requested):
+            cause, words = Loop(lab, team.agent, stop_requested, team.advisor, config.jobs).run(
+                wanted, budget
+            )
     say(f"\nThe run ended: {words}.")
     if cause == EXHAUSTED and not team.drivers and not find_knobs(workspace.champion_sources()):
         say(

@@ -46,9 +46,8 @@ def command(
         )
     if dry_run:
         size = len(entry.source.encode())
-        say(
-            f"Would send {what} ({size:,} bytes) to {board}, in {entry.mode} mode. It keeps the rules. Nothing was sent."
-        )
+        say(f"Would send {what} ({size:,} bytes) to {board}, in {entry.mode} mode.")
+        say("It keeps the server's rules. Nothing was sent.")
         return
     with closing(Client(default_cache(), config.submit_spacing)) as client, Terminal() as terminal:
         terminal.begin("", f"submitting {what}")

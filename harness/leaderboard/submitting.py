@@ -117,7 +117,7 @@ class Submitter:
         return submission
 
     def _rank(self, submission: Event, result: Result) -> dict[str, Any]:
-        """The board lists each user's best, which may be an earlier submission. A rank is not worth failing for."""
+        """The board lists each user's best, which may be an earlier submission."""
         if (submission["mode"], result.outcome) == ("leaderboard", PASSED):
             with suppress(HarnessError):
                 listed = self._client.standings(Board(submission["leaderboard"], submission["gpu"]))

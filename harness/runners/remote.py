@@ -16,7 +16,7 @@ class Transport(Protocol):
     name: str
 
     def call(self, order: Message, seconds: float, waiting: Callable[[str], None]) -> Message:
-        """`serve(order)`, which needs at most `seconds`. `waiting` is told what for, and may raise to cancel."""
+        """`serve(order)`, which needs at most `seconds`. `waiting` may raise to cancel it."""
 
     def close(self) -> None: ...
 

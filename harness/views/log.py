@@ -18,7 +18,7 @@ The champion's column was timed interleaved with the candidate. Only changes bey
 
 
 def rewrite(workspace: Workspace) -> None:
-    """The whole log. A submission follows the experiment whose file it was, or else the last one before it."""
+    """The whole log. A submission follows the experiment of its file, or else the last one before it."""
     workspace.refresh()
     experiments = workspace.state.experiments
     numbers = {e.hash: e.number for e in reversed(experiments)}

@@ -1,0 +1,62 @@
+"""What the report's charts and tables show, worked out from the state."""
+
+from dataclasses import dataclass
+
+from harness.records import PROMOTED, Experiment
+from harness.state import State
+
+START = "start"
+
+
+@dataclass(frozen=True)
+class Shape:
+    """`goal` is the time that this case needs if all of the goal's cases gain alike."""
+
+    case: str
+    champion: float
+    first: float | None
+    baseline: float | None
+    goal: float | None
+
+
+def family_of(experiment: Experiment) -> str:
+    return experiment.family or START
+
+
+def comparable(state: State) -> list[Experiment]:
+    """Times from another device or case set do not belong on one axis with these."""
+    return [e for e in state.experiments if (e.device, e.case_set) == (state.device, state.case_set)]
+
+
+def champions(experiments: list[Experiment]) -> list[Experiment]:
+    return [e for e in experiments if e.verdict == PROMOTED]
+
+
+def shapes(state: State) -> list[Shape]:
+    if state.champion is None:
+        return []
+    first = next((e.times for e in champions(comparable(state))), {})
+    progress = state.progress()
+    return [
+        Shape(
+            case,
+            us,
+            first.get(case),
+            state.baseline.get(case),
+            us * progress.target_us / progress.now_us
+            if progress and (not progress.goal.shape or case in state.goal_cases)
+            else None,
+        )
+        for case, us in state.champion.times.items()
+    ]
+
+
+def origins(state: State) -> dict[int, list[Experiment]]:
+    """By number, the experiments that each was made from: where it started, and the champion under it."""
+    by_snapshot: dict[str, Experiment] = {}
+    found = {}
+    for e in state.experiments:
+        found[e.number] = [by_snapshot[s] for s in dict.fromkeys((e.parent, e.base)) if s in by_snapshot]
+        if e.verdict == PROMOTED or e.sources not in by_snapshot:
+            by_snapshot[e.sources] = e
+    return found
