@@ -8,7 +8,7 @@ import torch
 from batched_qr.driver import Device, Launch
 from batched_qr.shapes import choose_shape, wave_size
 
-_PANEL, _TILE_BYTES, _SQUARE_BYTES, _MAIL_BYTES = 32, 1024, 4096, 32768  # as in cuda/
+_PANEL, _TILE_BYTES, _SQUARE_BYTES, _MAIL_BYTES = 32, 1024, 4096, 16384  # as in cuda/
 _JOB = "10P3q10i3f"
 
 
@@ -54,7 +54,7 @@ class BlockedRoute:
         v_tiles = panels * (tiles - panels + 1)
         self._counts = (
             members,
-            wave_size(batch, device.sm_count * resident // members),
+            wave_size(batch, blocks, device.sm_count * resident // members),
             tiles,
             blocks,
             panels,

@@ -10,7 +10,7 @@ WARPS_512 = 8  # knob: group=batch device=cuda values=4,8
 WARPS_1024 = 16  # knob: group=batch device=cuda values=8,16
 TEAM_ROWS = 1024  # knob: group=team device=cuda values=512,1024
 TEAM_WARPS = 8  # knob: group=team device=cuda values=8,16
-WAVE_TASKS = 2  # knob: group=wave device=cuda values=1,2,3,4,6
+WAVE_PANELS = 8  # knob: group=wave device=cuda values=5,8,12,16
 
 _RESERVED_SHARED = 1024  # bytes that the driver keeps for each thread block
 
@@ -58,7 +58,8 @@ def choose_shape(device: Device, m: int) -> Shape:
     return next(shape for shape in options if shape.shared_bytes <= device.shared_per_block)
 
 
-def wave_size(batch: int, teams_at_once: int) -> int:
+def wave_size(batch: int, blocks: int, teams_at_once: int) -> int:
     """Few enough matrices that their V stays in L2, and enough that tasks seldom wait for a panel."""
-    waves = max(1, round(batch * WAVE_TASKS / teams_at_once))
+    tasks_per_matrix = max(1, blocks / WAVE_PANELS)
+    waves = max(1, round(batch * tasks_per_matrix / teams_at_once))
     return -(-batch // min(waves, batch))

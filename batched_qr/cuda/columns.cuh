@@ -70,33 +70,39 @@ DEVICE u32 upper_word(double x) { return __double2hiint(x) & 0x7fffffff; }
 DEVICE double from_upper_word(u32 word) { return __hiloint2double(word, 0); }
 constexpr u32 INFINITE = 0x7ff00000;
 
-// The 1-norm and the squared 2-norm of the column of this lane's number.
-DEVICE double2 column_norms(const Block& c, Team& team) {
+// Over this warp's rows, the 1-norm and the squared 2-norm of the column of this lane's number.
+template <bool SCALED> DEVICE double2 partial_norms(const Block& c) {
+  float2 mine = {};
+  int own_exponent = 0;
   UNROLL for (int q = 0; q < 4; ++q) {
     float largest = 0.f, sum = 0.f, squares = 0.f;
-    UNROLL for (int k = 0; k < 4 * TILES; ++k) largest = fmaxf(largest, fabsf(c[k / 4].x[q][k % 4]));
-    UNROLL for (int d = 1; d < 4; d *= 2) largest = fmaxf(largest, __shfl_xor_sync(ALL_LANES, largest, d));
-    int exponent = exponent_of(largest);
+    if (SCALED) {
+      UNROLL for (int k = 0; k < 4 * TILES; ++k) largest = fmaxf(largest, fabsf(c[k / 4].x[q][k % 4]));
+      UNROLL for (int d = 1; d < 4; d *= 2) largest = fmaxf(largest, __shfl_xor_sync(ALL_LANES, largest, d));
+    }
+    const int exponent = SCALED ? exponent_of(largest) : 0;
     UNROLL for (int k = 0; k < 4 * TILES; ++k) {
-      float x = c[k / 4].x[q][k % 4] * power_of_two(-exponent);
+      const float x = SCALED ? c[k / 4].x[q][k % 4] * power_of_two(-exponent) : c[k / 4].x[q][k % 4];
       sum += fabsf(x), squares = fmaf(x, x, squares);
     }
     UNROLL for (int d = 1; d < 4; d *= 2)
       sum += __shfl_xor_sync(ALL_LANES, sum, d), squares += __shfl_xor_sync(ALL_LANES, squares, d);
-    double unit = from_upper_word((exponent + 1023) << 20);
-    if ((lane_id() & 3) == q) shared().norms[warp_id()][lane_id()] = make_double2(sum * unit, squares * unit * unit);
+    if ((lane_id() & 3) == q) mine = make_float2(sum, squares), own_exponent = exponent;
   }
-  __syncthreads();
+  const double unit = from_upper_word((own_exponent + 1023) << 20);
+  return make_double2(mine.x * unit, mine.y * unit * unit);
+}
+
+// The same over all rows, in the crew.
+DEVICE double2 column_norms(Team& team) {
   double2 norms = {};
   UNROLL for (int warp = 0; warp < WARPS; ++warp)
     norms.x += shared().norms[warp][lane_id()].x, norms.y += shared().norms[warp][lane_id()].y;
-  __syncthreads();
   if (!team.alone()) {
-    float2 words[1] = {make_float2(__uint_as_float(upper_word(norms.x)), __uint_as_float(upper_word(norms.y)))};
-    team.post(words);
+    const Share words = {__uint_as_float(upper_word(norms.x)), __uint_as_float(upper_word(norms.y))};
     norms = double2{};
-    team.collect<1>([&](int, float2 other) {
-      norms.x += from_upper_word(__float_as_uint(other.x)), norms.y += from_upper_word(__float_as_uint(other.y));
+    team.trade(words, [&](const Share& other) {
+      norms.x += from_upper_word(__float_as_uint(other[0])), norms.y += from_upper_word(__float_as_uint(other[1]));
     });
   }
   return norms;
@@ -117,15 +123,7 @@ DEVICE u32 leading_norm(const Job& job, int matrix, int blocks) {
 // How much care a task's columns need. The tolerance is a multiple of the matrix's 1-norm, which is at least
 // that of the columns up to these. An error of relative size e in these columns has a 1-norm of at most
 // e sqrt(m) times their largest 2-norm. `risk` is the ratio of the two, so it errs on the safe side.
-struct Care {
-  bool finite, negligible, split;
-  float growth;
-  int exponent;  // of this lane's column: times 2^exponent, its norm is in [2^11, 2^12)
-  bool is_zero;
-};
-
-DEVICE Care assess(const Block& c, const Job& job, const Task& task, Team& team) {
-  const double2 norms = column_norms(c, team);
+DEVICE Care judge(double2 norms, const Job& job, const Task& task) {
   const u32 own = __reduce_max_sync(ALL_LANES, upper_word(norms.x)), square = upper_word(norms.y);
   if (thread_id() == 0 && task.member == 0)
     store_relaxed(job.norms + i64(task.matrix) * job.blocks + task.block, own + 1);
@@ -134,10 +132,28 @@ DEVICE Care assess(const Block& c, const Job& job, const Task& task, Team& team)
   const float risk = sqrtf(float(job.m * largest / (norm * norm)));
   Care care;
   care.finite = leading < INFINITE;
-  care.negligible = own == 0 || __all_sync(ALL_LANES, risk < job.drop_limit);
-  care.split = !__all_sync(ALL_LANES, risk < job.fp16_limit);
+  care.negligible = own == 0 || risk < job.drop_limit;
+  care.split = !(risk < job.fp16_limit);
   care.growth = fminf(fmaxf(job.growth_budget / risk, LEAST_GROWTH), MOST_GROWTH);
   care.is_zero = square == 0;
   care.exponent = care.is_zero ? 0 : NORM_EXPONENT - 1 - ((int(square >> 20) - 1023) >> 1);
+  return care;
+}
+
+DEVICE Care assess(const Block& c, const Job& job, const Task& task, Team& team) {
+  double2 part = partial_norms<false>(c);
+  const bool in_range = part.x == 0. || (part.x > 0x1p-45 && part.x < 0x1p60);  // or else squares were lost
+  if (!__all_sync(ALL_LANES, in_range)) part = partial_norms<true>(c);
+  shared().norms[task.warp][lane_id()] = part;
+  __syncthreads();
+  if (task.warp < (TEAMS ? CREW : 1)) {
+    const double2 norms = column_norms(team);
+    if (task.warp == 0) shared().care[lane_id()] = judge(norms, job, task);
+  }
+  __syncthreads();
+  Care care = shared().care[lane_id()];
+  care.finite = __all_sync(ALL_LANES, care.finite);  // tells the compiler that all lanes agree
+  care.negligible = __all_sync(ALL_LANES, care.negligible);
+  care.split = __all_sync(ALL_LANES, care.split);
   return care;
 }

@@ -5,41 +5,45 @@
 #include "columns.cuh"
 #include "panel.cuh"
 
-// What a warp knows of the 32 panels from `base` on.
-struct Progress {
-  int base = 0;
-  u32 ready = 0, live = 0, has_lo = 0;
-
-  DEVICE bool says(u32 mask, int panel) const { return panel - base < 32 && (mask >> (panel - base) & 1); }
-
-  DEVICE void await(const u32* status, int panel, int count) {
-    u32 word;
-    do {
-      word = load_acquire(status + min(panel + lane_id(), count - 1));
-      ready = __ballot_sync(ALL_LANES, word & READY);
-    } while (!(ready & 1));
-    base = panel;
-    live = __ballot_sync(ALL_LANES, word & LIVE);
-    has_lo = __ballot_sync(ALL_LANES, word & HAS_LO);
-  }
-};
+// Applies the panels base + i for each bit i of `todo`. Lane i holds that panel's `reach` and `status`.
+template <bool SPLIT> DEVICE void apply_ready_panels(
+    Block& c, const Job& job, const Task& task, Team& team, int base, u32 todo, u32 reach, u32 status, int& side) {
+  auto fetch_next = [&](int to) {
+    const int i = __ffs(todo) - 1;
+    const Reflectors v = {base + i, to, from_lane(reach, i)};
+    todo &= todo - 1;
+    fetch_panel<SPLIT>(job, task, task.member, v, SPLIT && from_lane(status, i) & HAS_LO);
+    return v;
+  };
+  Reflectors next;
+  if (!SPLIT) next = fetch_next(side), commit_copies();
+  bool more;
+  ROLLED do {
+    const Reflectors v = SPLIT ? fetch_next(side) : Reflectors{next.panel, side, next.reach};
+    side ^= 1;
+    more = todo;
+    if (!SPLIT && more) next = fetch_next(side);  // split operands leave no room to fetch ahead
+    commit_copies();
+    await_copies<SPLIT ? 0 : 1>();
+    __syncwarp();
+    reflect<SPLIT>(c, v, team);
+  } while (more);
+}
 
 template <bool SPLIT> DEVICE void apply_earlier_panels(Block& c, const Job& job, const Task& task, Team& team) {
-  constexpr int AHEAD = SPLIT ? 0 : 1;  // split operands fill both buffers
   const int count = min(min(task.block, job.panels), (task.member + 1) * SPAN / 2);
-  Progress progress;
-  ROLLED for (int panel = 0, next = 0; panel < count; ++panel) {
-    if (!progress.says(progress.ready, panel))
-      progress.await(job.status + panel_index(job, task.matrix, task.member, 0), panel, count);
-    ROLLED for (; next <= min(panel + AHEAD, count - 1) && progress.says(progress.ready, next); ++next)
-      if (progress.says(progress.live, next))
-        fetch_panel<SPLIT>(job, task, task.member, next, progress.says(progress.has_lo, next), next & 1);
-      else commit_copies();
-    if (next > panel + 1) await_copies<1>();
-    else await_copies<0>();
-    __syncwarp();
-    if (progress.says(progress.live, panel)) reflect<SPLIT>(c, fetched<SPLIT>(job, task, panel, panel & 1), team);
-    else __syncthreads();
+  int side = 0;
+  ROLLED for (int base = 0, ready; base < count; base += ready) {
+    const int lane = lane_id(), panel = min(base + lane, count - 1);
+    const u32 *word = job.status + panel_index(job, task.matrix, task.member, panel), reach = task.reach(job, panel);
+    u32 status, waiting;
+    do {
+      status = load_acquire(word);
+      waiting = __ballot_sync(ALL_LANES, !status);
+    } while (waiting & 1);
+    ready = min(waiting ? __ffs(waiting) - 1 : 32, count - base);
+    if (const u32 todo = __ballot_sync(ALL_LANES, lane < ready && status & LIVE))
+      apply_ready_panels<SPLIT>(c, job, task, team, base, todo, reach, status, side);
   }
 }
 

@@ -19,11 +19,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) form_q(const Job
   ROLLED for (int panel = min(task.block, job.panels - 1); panel >= 0; --panel) {
     const u32 status = job.status[panel_index(job, task.matrix, last, panel)];
     if (!(status & LIVE)) continue;
-    fetch_panel<true>(job, task, last, panel, status & HAS_LO, side);
+    const Reflectors v = {panel, side, task.reach(job, panel)};
+    fetch_panel<true>(job, task, last, v, status & HAS_LO);
+    commit_copies();
     await_copies<0>();
     __syncwarp();
-    Reflectors v = fetched<true>(job, task, panel, side);
-    v.lowest = 0;
     reflect<true, true>(c, v, team);
     side ^= 1;
   }

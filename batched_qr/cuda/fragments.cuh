@@ -19,9 +19,14 @@ DEVICE int tile_row(int r) { return 8 * (r >> 1) + 2 * (lane_id() & 3) + (r & 1)
 // The same in FP16, as 8 x 8 blocks: [column group][upper or lower 8 rows]. `lo` is the rounding error of `hi`.
 struct TileHalves { u32 hi[4][2], lo[4][2]; };
 
-// In memory a block is 32 words, one from each lane.
-struct alignas(16) StoredTile { u32 block[4][2][32]; };
-struct alignas(16) StoredSquare { u32 hi[4][4][32], lo[4][4][32]; };
+// In memory a block is 32 words, one from each lane. The order of the blocks is that in which `mma` wants them.
+struct alignas(16) StoredTile { u32 block[2][2][2][32]; };  // [q / 2][s][q % 2]
+struct alignas(16) StoredSquare {
+  u32 hi[512], lo[512];
+  DEVICE static int block(int down, int across) {
+    return 256 * (down >> 1) + 128 * (across >> 1) + 64 * (down & 1) + 32 * (across & 1);
+  }
+};
 
 // Groups 2p and 2p + 1 of a square's rows, as an A operand: [group][column group].
 struct SquareRows { u32 hi[2][4], lo[2][4]; };
@@ -57,33 +62,24 @@ DEVICE float4 row_of(const Tile& tile, int r) {
   return make_float4(tile.x[0][r], tile.x[1][r], tile.x[2][r], tile.x[3][r]);
 }
 
-// Blocks arrive in the order in which `mma` wants them in neighbouring registers.
 template <bool TRANSPOSE> DEVICE void load_tile(u32 (&x)[4][2], const StoredTile& from) {
-  const int lane = lane_id();
-  const uint4* rows = reinterpret_cast<const uint4*>(&from);
-  UNROLL for (int k = 0; k < 2; ++k)
-    if (TRANSPOSE) load_blocks<true>(x[0][k], x[1][k], x[2][k], x[3][k], rows + 8 * k + lane + (lane & 24));
-    else load_blocks<false>(x[2 * k][0], x[2 * k][1], x[2 * k + 1][0], x[2 * k + 1][1], rows + 32 * k + lane);
+  const uint4* rows = reinterpret_cast<const uint4*>(&from) + lane_id();
+  UNROLL for (int q = 0; q < 4; q += 2) load_blocks<TRANSPOSE>(x[q][0], x[q + 1][0], x[q][1], x[q + 1][1], rows + 16 * q);
 }
 
 DEVICE void store_tile(StoredTile& to, const u32 (&x)[4][2]) {
-  u32* words = to.block[0][0] + lane_id();
-  UNROLL for (int k = 0; k < 8; ++k) words[32 * k] = x[k / 2][k % 2];
-}
-
-// Row group q of a stored square, or of its transpose.
-template <bool TRANSPOSE> DEVICE void load_group(u32 (&x)[4], const u32 (&from)[4][4][32], int q) {
-  int other = lane_id() >> 3;
-  const u32* block = TRANSPOSE ? from[other][q] : from[q][other];
-  load_blocks<TRANSPOSE>(x[0], x[1], x[2], x[3], block + 4 * (lane_id() & 7));
-}
-
-template <bool SPLIT> DEVICE SquareRows load_rows(const StoredSquare& from, int p) {
   const int lane = lane_id();
-  auto load = [&](u32 (&x)[2][4], const u32 (&blocks)[4][4][32]) {
-    const u32* row = blocks[2 * p + (lane >> 3 & 1)][lane >> 4] + 4 * (lane & 7);
-    UNROLL for (int k = 0; k < 4; k += 2)
-      load_blocks<false>(x[0][k], x[1][k], x[0][k + 1], x[1][k + 1], row + 32 * k);
+  UNROLL for (int k = 0; k < 8; ++k) to.block[k / 4][k / 2 % 2][k % 2][lane] = x[k / 4 * 2 + k % 2][k / 2 % 2];
+}
+
+// Of a stored square, or of its transpose.
+template <bool SPLIT, bool TRANSPOSE> DEVICE SquareRows load_rows(const StoredSquare& from, int p) {
+  const int lane = lane_id(), row = TRANSPOSE ? lane : (lane & 7) + (lane >> 1 & 8) + (lane << 1 & 16);
+  auto load = [&](u32 (&x)[2][4], const u32* words) {
+    UNROLL for (int k = 0; k < 4; k += 2) {
+      const u32* corner = words + (TRANSPOSE ? StoredSquare::block(k, 2 * p) : StoredSquare::block(2 * p, k));
+      load_blocks<TRANSPOSE>(x[0][k], x[1][k], x[0][k + 1], x[1][k + 1], corner + 4 * row);
+    }
   };
   SquareRows rows = {};
   load(rows.hi, from.hi);
@@ -98,25 +94,28 @@ struct RowQuarter {
     UNROLL for (int t = 0; t < 4; ++t) to_halves<true>(x[2 * t], x[2 * t + 1], hi[t], lo[t]);
   }
   DEVICE void store(StoredSquare& to, int row, int q) const {
-    *reinterpret_cast<uint4*>(&to.hi[row & 3][q][row & 28]) = make_uint4(hi[0], hi[1], hi[2], hi[3]);
-    *reinterpret_cast<uint4*>(&to.lo[row & 3][q][row & 28]) = make_uint4(lo[0], lo[1], lo[2], lo[3]);
+    const int at = StoredSquare::block(row & 3, q) + (row & 28);
+    *reinterpret_cast<uint4*>(to.hi + at) = make_uint4(hi[0], hi[1], hi[2], hi[3]);
+    *reinterpret_cast<uint4*>(to.lo + at) = make_uint4(lo[0], lo[1], lo[2], lo[3]);
   }
 };
 
-// sum[q] += (column groups 2p and 2p + 1 of a)^T * (column group q of b).
-template <bool SPLIT> DEVICE void add_inner(float4 (&sum)[4], const TileHalves& a, int p, const TileHalves& b) {
-  UNROLL for (int q = 0; q < 4; ++q) {
-    auto product = [&](float4& d, const u32 (&x)[4][2], const u32 (&y)[4][2]) {
-      mma(d.x, d.y, d.z, d.w, x[2 * p][0], x[2 * p + 1][0], x[2 * p][1], x[2 * p + 1][1], y[q][0], y[q][1]);
-    };
-    if (SPLIT) {  // Truncation would bias a long sum, so the tensor cores get short ones, small terms first.
-      float4 d = {};
-      product(d, a.lo, b.hi), product(d, a.hi, b.lo), product(d, a.hi, b.hi);
-      sum[q].x += d.x, sum[q].y += d.y, sum[q].z += d.z, sum[q].w += d.w;
-    } else {
-      product(sum[q], a.hi, b.hi);
+// sum[p][q] += (column groups 2p and 2p + 1 of a)^T * (column group q of b).
+template <bool SPLIT> DEVICE void add_inner(float4 (&sum)[2][4], const TileHalves& a, const TileHalves& b) {
+  UNROLL for (int p = 0; p < 2; ++p)
+    UNROLL for (int q = 0; q < 4; ++q) {
+      auto product = [&](float4& d, const u32 (&x)[4][2], const u32 (&y)[4][2]) {
+        mma(d.x, d.y, d.z, d.w, x[2 * p][0], x[2 * p + 1][0], x[2 * p][1], x[2 * p + 1][1], y[q][0], y[q][1]);
+      };
+      float4& to = sum[p][q];
+      if (SPLIT) {  // Truncation would bias a long sum, so the tensor cores get short ones, small terms first.
+        float4 d = {};
+        product(d, a.lo, b.hi), product(d, a.hi, b.lo), product(d, a.hi, b.hi);
+        to.x += d.x, to.y += d.y, to.z += d.z, to.w += d.w;
+      } else {
+        product(to, a.hi, b.hi);
+      }
     }
-  }
 }
 
 // d += y * b, where b[k] is the block that meets column group k of y.

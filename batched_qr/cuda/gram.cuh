@@ -3,118 +3,155 @@
 // R is the Cholesky factor of P^T P, with the signs that Householder would choose. If the top of P, less R,
 // has the LU factors L U, then the reflectors are the part of P U^-1 below the diagonal.
 //
-// A crew of four warps takes four columns a step. Lane c of warp w holds rows w, w + 4, ... of column c.
-// Every thread factors the 4 x 4 pivot blocks for itself, so a step needs just one barrier. Each step moves
-// the rows up by one register: the loop stays rolled, and yet indexes no register at run time.
+// Four warps do Cholesky, four columns a step, and four follow one step behind with LU. Lane c of the w-th
+// holds rows w, w + 4, ... of column c. Every thread factors the 4 x 4 pivot block for itself, so a step needs
+// just one barrier. Each step moves the rows up by one register: the loop stays rolled, and yet indexes no
+// register at run time.
 #pragma once
 #include "task.cuh"
 
 constexpr int STEPS = PANEL / CREW;
+constexpr int SERIAL_WARPS = WARPS < 2 * CREW ? CREW : 2 * CREW;
 
-// Columns [first, width) of the panel are still to do. Rounding errors grow with the square of
-// |D U^-1 e_j|, where D holds the columns' norms. A pass ends before the column where that passes `growth`.
+// Columns [first, width) of the panel are still to do, and the others act as columns of I. Rounding errors grow
+// with the square of |D U^-1 e_j|, where D holds the columns' norms. A pass ends before that passes `growth`.
 struct Pass {
   int first, width;
   float growth;
   DEVICE bool covers(int column) const { return column >= first && column < width; }
 };
 
-// The four pivot rows, at the four pivot columns and at this lane's own: [column][row].
-struct PivotRows {
-  static constexpr int OWN = CREW;
-  float g[CREW + 1][CREW], b[CREW + 1][CREW], sign[CREW], inverse[CREW];
+// A step's four rows, at its four columns and at this lane's own: [column][row].
+constexpr int OWN = CREW;
+using PivotRows = float[CREW + 1][CREW];
 
-  // Turns g into R, without its signs, and b into U, without its diagonal. Returns whether all pivots were
-  // over their floors. One that is not is raised, which keeps every number finite and ends the pass.
-  DEVICE bool factor(const float (&floor)[CREW]) {
-    bool sound = true;
-    UNROLL for (int t = 0; t < CREW; ++t) {
-      sound &= g[t][t] > floor[t];
-      g[t][t] = fmaxf(g[t][t], floor[t]);
-      const float root = reciprocal_root(g[t][t]);
-      sign[t] = copysignf(1.f, b[t][t]);
-      UNROLL for (int c = t; c <= OWN; ++c) g[c][t] *= root, b[c][t] = fmaf(sign[t], g[c][t], b[c][t]);
-      inverse[t] = reciprocal(b[t][t]);
-      UNROLL for (int c = t + 1; c <= OWN; ++c) {
-        b[c][t] *= inverse[t];
-        UNROLL for (int i = t + 1; i < CREW; ++i) {
-          if (i <= c) g[c][i] = fmaf(-g[i][t], g[c][t], g[c][i]);
-          b[c][i] = fmaf(-b[t][i], b[c][t], b[c][i]);
-        }
-      }
+DEVICE void load_pivot_rows(PivotRows& x, const float (*posted)[CREW], int step, int lane) {
+  UNROLL for (int c = 0; c <= OWN; ++c) load_floats(x[c], posted[c == OWN ? lane : CREW * step + c]);
+}
+
+// Leaves R in `own.r`, without its signs and still boosted.
+struct Cholesky {
+  const int warp, lane, first;
+  float g[STEPS];
+
+  DEVICE void start(const Pass& pass) {
+    UNROLL for (int k = 0; k < STEPS; ++k) {
+      const int row = first / CREW * CREW + CREW * k + warp;
+      g[k] = pass.covers(lane) && pass.covers(row) ? shared().total[row][lane] : float(row == lane);
     }
-    return sound;
+    // A pivot under its floor ends the pass. It is raised to the floor, which keeps every number finite.
+    const float floor = shared().total[lane][lane] * reciprocal(8 * pass.growth);
+    if (warp == 0) shared().board.floor[lane] = pass.covers(lane) ? floor : 0.f;
   }
 
-  // How much of each pivot column to take from a column that lies `offset` after the first of them.
-  DEVICE void multiples(float (&f)[CREW], int offset) const {
-    UNROLL for (int t = CREW - 1; t >= 0; --t) {
-      f[t] = offset > t ? b[OWN][t] : 0.f;
-      UNROLL for (int c = CREW - 1; c > t; --c) f[t] = fmaf(-b[c][t], f[c], f[t]);
+  DEVICE void post(int step) { shared().board.steps[step & 1].gram[lane][warp] = g[0]; }
+
+  DEVICE void advance(int step) {
+    auto& posted = shared().board.steps[step & 1];
+    PivotRows r;
+    float floor[CREW], other[CREW];
+    load_floats(floor, shared().board.floor + CREW * step);
+    load_pivot_rows(r, posted.gram, step, lane);
+    bool sound = true;
+    UNROLL for (int t = 0; t < CREW; ++t) {
+      sound &= r[t][t] > floor[t];
+      const float root = reciprocal_root(fmaxf(r[t][t], floor[t]));
+      if (lane == CREW * step + t) r[OWN][t] = fmaxf(r[OWN][t], floor[t]);
+      UNROLL for (int c = t + 1; c <= OWN; ++c) {
+        r[c][t] *= root;
+        UNROLL for (int i = t + 1; i < CREW && i <= c; ++i) r[c][i] = fmaf(-r[i][t], r[c][t], r[c][i]);
+      }
     }
+    store_floats(posted.r[warp][lane], r[OWN]);
+    if (lane == 0) posted.sound[warp] = sound;
+    __syncwarp();
+    UNROLL for (int k = 1; k < STEPS; ++k) {
+      load_floats(other, (posted.r[warp] + CREW * step + warp)[CREW * k]);
+      g[k - 1] = g[k];
+      UNROLL for (int t = 0; t < CREW; ++t) g[k - 1] = fmaf(-other[t], r[OWN][t], g[k - 1]);
+    }
+    if (CREW * step + warp >= first) shared().own.r[CREW * step + warp][lane] = posted.r[warp][lane][warp];
   }
 };
 
-// Leaves R in `own.r`, V_SCALE U^-T in `y`, and what `pass_end` needs. `restore` undoes a column's boost.
-DEVICE void factor_square(const Pass& pass, float restore, int warp) {
-  constexpr int OWN = PivotRows::OWN;
-  auto& board = shared().board;
-  const int lane = lane_id();
-  const bool active = pass.covers(lane);  // the other columns act as those of I
-  int step = pass.first / CREW;
+// Leaves V_SCALE U^-T in `y`, the signs of R's rows in `negated`, and each column's growth beside `total`.
+// Rows of the top that are done leave their registers to rows of U^-1, which take the same column operations.
+struct LowerUpper {
+  const int warp, lane;
+  float b[STEPS];
 
-  // Rows of the top that are done leave their registers to rows of U^-1, which take the same column operations.
-  float g[STEPS], b[STEPS], inverse = 0.f;
-  UNROLL for (int k = 0; k < STEPS; ++k) {
-    const int row = CREW * (step + k) + warp;
-    g[k] = active && pass.covers(row) ? shared().total[row][lane] : float(row == lane);
-    b[k] = active && row < PANEL ? shared().own.top[row][lane] : 0.f;
+  DEVICE void start(const Pass& pass) {
+    UNROLL for (int k = 0; k < STEPS; ++k) {
+      const int row = pass.first / CREW * CREW + CREW * k + warp;
+      b[k] = pass.covers(lane) && row < PANEL ? shared().own.top[row][lane] : 0.f;
+    }
+    shared().board.inverse[warp][lane] = 0.f;
   }
-  if (warp == 0) board.floor[lane] = active ? shared().total[lane][lane] * reciprocal(8 * pass.growth) : 0.f;
 
-  bool sound;
-  ROLLED do {
-    auto& posted = board.steps[step & 1];
-    const int j = CREW * step, offset = lane - j;
-    posted.gram[lane][warp] = g[0], posted.top[lane][warp] = b[0];
-    b[0] = offset == warp;
+  DEVICE void post(int step) {
+    auto& posted = shared().board.steps[step & 1];
+    posted.top[lane][warp] = b[0];
+    b[0] = lane == CREW * step + warp;
     if (lane / CREW == step) store_floats(posted.columns[warp][lane % CREW], b);
-    sync_crew();
+  }
 
-    PivotRows rows;
-    float floor[CREW], f[CREW], other[CREW], column[STEPS];
-    load_floats(floor, board.floor + j);
-    UNROLL for (int c = 0; c <= OWN; ++c) {
-      load_floats(rows.g[c], posted.gram[c == OWN ? lane : j + c]);
-      load_floats(rows.b[c], posted.top[c == OWN ? lane : j + c]);
+  DEVICE void advance(int step) {
+    auto& posted = shared().board.steps[step & 1];
+    PivotRows r, u;
+    float inverse[CREW], multiple[CREW], column[STEPS];
+    load_pivot_rows(u, posted.top, step, lane);
+    load_pivot_rows(r, posted.r[warp], step, lane);
+    UNROLL for (int t = 0; t < CREW; ++t) {
+      const float sign = copysignf(1.f, u[t][t]);
+      inverse[t] = reciprocal(fmaf(sign, r[t][t], u[t][t]));
+      UNROLL for (int c = t + 1; c <= OWN; ++c) {
+        u[c][t] = fmaf(sign, r[c][t], u[c][t]) * inverse[t];
+        UNROLL for (int i = t + 1; i < CREW; ++i) u[c][i] = fmaf(-u[t][i], u[c][t], u[c][i]);
+      }
     }
-    sound = rows.factor(floor);
-    store_floats(board.r[warp][lane], rows.g[OWN]);
-    __syncwarp();
-    UNROLL for (int k = 1; k < STEPS; ++k) {
-      load_floats(other, board.r[warp][j + CREW * k + warp]);
-      g[k - 1] = g[k];
-      UNROLL for (int t = 0; t < CREW; ++t) g[k - 1] = fmaf(-other[t], rows.g[OWN][t], g[k - 1]);
-    }
-    rows.multiples(f, offset);
+    if (lane == 0) store_floats(shared().board.inverse[warp] + CREW * step, inverse);
     UNROLL for (int t = CREW - 1; t >= 0; --t) {
+      multiple[t] = lane - CREW * step > t ? u[OWN][t] : 0.f;
+      UNROLL for (int c = CREW - 1; c > t; --c) multiple[t] = fmaf(-u[c][t], multiple[c], multiple[t]);
       load_floats(column, posted.columns[warp][t]);
-      UNROLL for (int k = 0; k < STEPS; ++k) b[k] = fmaf(-column[k], f[t], b[k]);
-      if (offset == t) inverse = rows.inverse[t];
-      if (warp == t && j + t >= pass.first) shared().own.r[j + t][lane] = -rows.sign[t] * restore * rows.g[OWN][t];
+      UNROLL for (int k = 0; k < STEPS; ++k) b[k] = fmaf(-column[k], multiple[t], b[k]);
     }
     shift_in(b, b[0]);
-  } while (CREW * ++step < pass.width && __all_sync(ALL_LANES, sound));
-
-  float growth = lane < CREW * step ? 0.f : not_a_number();
-  ROLLED for (; step < STEPS; ++step) shift_in(b, 0.f);
-  UNROLL for (int k = 0; k < STEPS; ++k) {
-    b[k] *= inverse;
-    growth = fmaf(b[k] * b[k], shared().total[CREW * k + warp][CREW * k + warp], growth);
-    b[k] *= V_SCALE;
   }
-  shared().total[lane][PANEL + warp] = growth;
-  RowQuarter(b).store(shared().y, lane, warp);
+
+  DEVICE void finish(int steps) {
+    __syncwarp();
+    const float inverse = V_SCALE * shared().board.inverse[warp][lane];
+    const u32 negated = __ballot_sync(ALL_LANES, inverse > 0.f);
+    if (warp == 0 && lane == 0) shared().negated = negated;
+    float growth = lane < CREW * steps ? 0.f : not_a_number();
+    ROLLED for (; steps < STEPS; ++steps) shift_in(b, 0.f);
+    UNROLL for (int k = 0; k < STEPS; ++k) {
+      b[k] *= inverse;
+      growth = fmaf(b[k] * b[k], shared().total[CREW * k + warp][CREW * k + warp], growth);
+    }
+    shared().total[lane][PANEL + warp] = growth / (V_SCALE * V_SCALE);
+    RowQuarter(b).store(shared().y, lane, warp);
+  }
+};
+
+// A thread block with few warps gives them both jobs.
+template <bool CHOLESKY, bool LU> DEVICE void factor_square(const Pass& pass, int warp) {
+  Cholesky cholesky = {warp, lane_id(), pass.first};
+  LowerUpper lu = {warp, lane_id()};
+  if (CHOLESKY) cholesky.start(pass);
+  if (LU) lu.start(pass);
+  const int first = pass.first / CREW;
+  int step = first;
+  ROLLED for (bool more = true; more; ++step) {
+    if (CHOLESKY) cholesky.post(step);
+    if (LU && step > first) lu.post(step - 1);
+    sync_first_warps<SERIAL_WARPS>();
+    more = step == first || (CREW * step < pass.width && from_lane(shared().board.steps[~step & 1].sound[warp], 0));
+    if (CHOLESKY && more) cholesky.advance(step);
+    if (LU && step > first) lu.advance(step - 1);
+  }
+  if (LU) lu.finish(step - 1);
 }
 
 DEVICE int pass_end(const Pass& pass) {

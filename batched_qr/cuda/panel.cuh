@@ -30,18 +30,23 @@ template <bool SPLIT> DEVICE void gram_matrix(const Block& c, const Task& task, 
   UNROLL for (int i = 0; i < TILES; ++i)
     if (reach >> i & 1) {
       TileHalves p = to_halves<SPLIT>(c[i]);
-      add_inner<SPLIT>(sum[0], p, 0, p), add_inner<SPLIT>(sum[1], p, 1, p);
+      add_inner<SPLIT>(sum, p, p);
     }
-  store_partial(0, sum[0]), store_partial(1, sum[1]);
-  float2 x[2 * PAIRS];
-  sum_partials(x);
-  if (!team.alone()) {
-    auto top = [](int i) -> float2& { return reinterpret_cast<float2*>(shared().own.top)[thread_id() + i * THREADS]; };
-    UNROLL for (int i = 0; i < PAIRS; ++i) x[PAIRS + i] = task.has_diagonal() ? top(i) : make_float2(0.f, 0.f);
+  store_partial(task.warp, sum);
+  __syncthreads();
+  if (task.warp < CREW) {
+    const bool shares_top = TEAMS && lowest_member(task.block) < team.members - 1;
+    float* own_top = shared().own.top[0] + 8 * thread_id();
+    Share x;
+    if (shares_top) ++team.tops.round;
+    if (shares_top && task.has_diagonal()) load_floats(x, own_top), team.tops.post(x, task.member);
+    sum_partials(x);
     team.sum(x, lowest_member(task.block));
-    UNROLL for (int i = 0; i < PAIRS; ++i) top(i) = x[PAIRS + i];
+    store_total(x, task.warp);
+    if (shares_top)  // The sender reads it back too, since the mail costs a bit.
+      team.tops.collect<1>(team.first, team.first + 1, [&](const Share& top) { store_floats(own_top, top); });
   }
-  store_total(x);
+  __syncthreads();
 }
 
 // Returns whether any column changed.
@@ -68,7 +73,7 @@ DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pas
 
 // Columns [first, end) become the part of P U^-1 below the diagonal.
 template <bool SPLIT> DEVICE void form_v(Block& c, const Task& task, u32 reach, int first, int end) {
-  const SquareRows u[2] = {load_rows<true>(shared().y, 0), load_rows<true>(shared().y, 1)};
+  const SquareRows u[2] = {load_rows<true, false>(shared().y, 0), load_rows<true, false>(shared().y, 1)};
   bool done[4];
   UNROLL for (int q = 0; q < 4; ++q) done[q] = tile_column(q) >= first && tile_column(q) < end;
   UNROLL for (int i = 0; i < TILES; ++i)
@@ -95,9 +100,9 @@ template <bool SPLIT> DEVICE void form_v(Block& c, const Task& task, u32 reach, 
         if (done[q] && 16 * warp_id() + tile_row(r) <= tile_column(q)) c[0].x[q][r] = 0.f;
 }
 
-// Stores the reflectors before `end`, for the other tasks once they are `complete`, and leaves V^T V in `total`.
+// Stores the reflectors before `end`, for the other tasks once they are `complete`, and this warp's part of V^T V.
 template <bool SPLIT>
-DEVICE void store_v(const Block& c, const Job& job, const Task& task, u32 reach, int end, bool complete, Team& team) {
+DEVICE void store_v(const Block& c, const Job& job, const Task& task, u32 reach, int end, bool complete) {
   auto& buffers = shared().v[task.warp];
   const u32 index = v_index(job, task.matrix, task.block);
   const bool needed_here = PANEL * task.block + end < job.n && end < PANEL;
@@ -118,34 +123,36 @@ DEVICE void store_v(const Block& c, const Job& job, const Task& task, u32 reach,
       if (complete && SPLIT) store_tile(job.v_lo[index + task.tile(i)], v.lo);
       if (needed_here) store_tile(buffers[0][i], v.hi);
       if (needed_here && SPLIT) store_tile(buffers[1][i], v.lo);
-      add_inner<SPLIT>(sum[0], v, 0, below), add_inner<SPLIT>(sum[1], v, 1, below);
+      add_inner<SPLIT>(sum, below, v);
     }
-  store_partial(0, sum[0]), store_partial(1, sum[1]);
-  float2 x[PAIRS];
-  sum_partials(x);
-  team.sum(x, lowest_member(task.block));
-  store_total(x);
+  store_partial(task.warp, sum);
 }
 
-// The crew builds T, and publishes a complete panel.
-template <bool SPLIT> DEVICE void finish_pass(const Job& job, const Task& task, const Pass& pass, int end) {
+// The crew builds T, publishes a complete panel, and gives the new rows of R their signs and their true size.
+template <bool SPLIT>
+DEVICE void finish_pass(const Job& job, const Task& task, Team& team, const Pass& pass, int end, float restore) {
   const int lane = lane_id(), row = thread_id() >> 2;
+  Share products;
+  sum_partials(products);
+  team.sum(products, lowest_member(task.block));
+  store_total(products, task.warp);
+  sync_first_warps<CREW>();
   const float tau = own_tau();
-  const RowQuarter t = triangle_row(row, tau);
+  const RowQuarter t = triangle_row(row, task.warp, tau);
   const u32 live = __ballot_sync(ALL_LANES, tau != 0.f);
-  t.store(shared().own.t, row, lane & 3);
   if (end == pass.width) {
     const u32 index = panel_index(job, task.matrix, task.member, task.block);
     t.store(job.t[index], row, lane & 3);
-    sync_crew();
+    sync_first_warps<CREW>();
     if (thread_id() == 0) store_release(job.status + index, READY | (live ? LIVE : 0) | (SPLIT ? HAS_LO : 0));
     if (task.warp == 1 && task.has_diagonal() && lane < end)
       job.tau[i64(task.matrix) * min(job.m, job.n) + PANEL * task.block + lane] = tau;
   }
+  t.store(shared().own.t, row, lane & 3);
   // With nothing below the diagonal there is no reflection, as in LAPACK, so the row keeps its sign.
-  if (task.warp == 2)
-    for (u32 rows = ~live >> pass.first << pass.first; rows && __ffs(rows) <= end; rows &= rows - 1)
-      shared().own.r[__ffs(rows) - 1][lane] *= -1.f;
+  const u32 negated = shared().negated ^ ~live;
+  UNROLL for (int k = 0; k < PANEL; k += CREW)
+    if (const int r = k + task.warp; r >= pass.first) shared().own.r[r][lane] *= negated >> r & 1 ? -restore : restore;
 }
 
 // Rows [first, end) of the columns from `end` on are part of R now.
@@ -161,10 +168,10 @@ DEVICE void retire_rows(Tile& tile, int first, int end, float restore) {
   }
 }
 
-// The crew lends its serial work the registers of some tiles.
-constexpr int SERIAL_REGISTERS = 96;  // knob: group=panel device=cuda values=80,96,112
+// Warps lend their serial work the registers of some tiles.
+constexpr int SERIAL_REGISTERS = 80;  // knob: group=panel device=cuda values=64,80,96
 template <class Work> DEVICE void with_spare_registers(Block& c, Work work) {
-  constexpr int SHORT = 16 * TILES + SERIAL_REGISTERS - 65536 / (RESIDENT * THREADS);
+  constexpr int SHORT = SERIAL_REGISTERS - SPARE_REGISTERS;
   float4* parked = reinterpret_cast<float4*>(shared().v[warp_id()]) + lane_id();
   UNROLL for (int k = 0; k < SHORT / 4; ++k) parked[32 * k] = quarter(c[k / 4], k / 2 % 2, k % 2);
   work();
@@ -173,22 +180,27 @@ template <class Work> DEVICE void with_spare_registers(Block& c, Work work) {
 
 template <bool SPLIT>
 DEVICE void factor_panel(Block& c, const Job& job, const Task& task, Team& team, float growth, bool is_zero) {
-  const u32 reach = task.reach(job, task.block);
+  const u32 reach = from_lane(task.reach(job, task.block), 0);
   Pass pass = {0, min(PANEL, min(job.m, job.n) - PANEL * task.block), growth};
   Boost boost = {is_zero ? BOOST_LIMIT : 0, 1.f};
   ROLLED while (pass.first < pass.width) {
     gram_matrix<SPLIT>(c, task, reach, team);
     if (boost_faint_columns(c, task, reach, pass, boost)) continue;
-    if (task.warp < CREW) with_spare_registers(c, [&] { factor_square(pass, boost.restore, task.warp); });
+    if (task.warp < SERIAL_WARPS)
+      with_spare_registers(c, [&] {
+        if (SERIAL_WARPS == CREW) factor_square<true, true>(pass, task.warp);
+        else if (task.warp < CREW) factor_square<true, false>(pass, task.warp);
+        else factor_square<false, true>(pass, task.warp - CREW);
+      });
     __syncthreads();
     const int end = pass_end(pass);
     form_v<SPLIT>(c, task, reach, pass.first, end);
-    store_v<SPLIT>(c, job, task, reach, end, end == pass.width, team);
-    if (task.warp < CREW) finish_pass<SPLIT>(job, task, pass, end);
+    store_v<SPLIT>(c, job, task, reach, end, end == pass.width);
+    __syncthreads();
+    if (task.warp < CREW) finish_pass<SPLIT>(job, task, team, pass, end, boost.restore);
     __syncthreads();
     if (end < PANEL && PANEL * task.block + end < job.n) {
-      auto& v = shared().v[task.warp];
-      reflect<SPLIT>(c, {v[0], v[1], &shared().own.t, reach, lowest_member(task.block), pass.first, end}, team);
+      reflect<SPLIT>(c, {task.block, 0, reach}, team, Part{pass.first, end});
       if (task.in_diagonal_warp()) retire_rows(c[0], pass.first, end, boost.restore);
       __syncwarp();
     }

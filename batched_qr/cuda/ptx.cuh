@@ -14,11 +14,24 @@ template <class T> DEVICE T& shared_memory() {
   return *reinterpret_cast<T*>(bytes);
 }
 
-// Opaque to the optimiser, which would lift every address out of the loops and then spill them.
+// The thread's number stays in a register that the optimiser cannot see into. Given threadIdx.x, it would lift
+// every address out of the loops and then spill them, or else read the number anew, slowly, for each.
+// A kernel must begin with `hold_thread_id`.
+DEVICE void hold_thread_id() {
+  asm volatile(".reg .u32 held_id; mov.u32 held_id, %tid.x; shfl.sync.bfly.b32 held_id, held_id, 0, 31, -1;");
+}
+
 DEVICE int thread_id() {
   int id;
-  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(id));
+  asm volatile("mov.u32 %0, held_id;" : "=r"(id));
+  __builtin_assume(id >= 0 && id < 1024);
   return id;
+}
+
+// Keeps the optimiser from taking the sum apart that gave this pointer.
+template <class T> DEVICE T* settled(T* p) {
+  asm("" : "+l"(p));
+  return p;
 }
 
 DEVICE u32 shared_address(const void* p) { return u32(__cvta_generic_to_shared(p)); }
@@ -87,8 +100,9 @@ template <int PENDING> DEVICE void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
-// A barrier for four warps.
-DEVICE void sync_crew() { asm volatile("bar.sync 1, 128;" ::: "memory"); }
+template <int COUNT> DEVICE void sync_first_warps() {
+  asm volatile("bar.sync %0, %1;" ::"n"(COUNT / 4), "n"(32 * COUNT) : "memory");
+}
 
 DEVICE u32 load_acquire(const u32* p) {
   u32 word;
@@ -110,13 +124,16 @@ DEVICE void store_relaxed(u32* p, u32 word) {
   asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(p), "r"(word) : "memory");
 }
 
-// Each of the two 64-bit words moves as a whole.
-DEVICE ulonglong2 load_relaxed(const ulonglong2* p) {
-  ulonglong2 x;
-  asm volatile("ld.relaxed.gpu.global.v2.u64 {%0, %1}, [%2];" : "=l"(x.x), "=l"(x.y) : "l"(p) : "memory");
+// All 16 bytes move as a whole.
+DEVICE uint4 load_relaxed(const uint4* p) {
+  uint4 x;
+  asm volatile("{.reg .b128 x; .reg .b64 a, b; ld.relaxed.gpu.global.b128 x, [%4];"
+               "mov.b128 {a, b}, x; mov.b64 {%0, %1}, a; mov.b64 {%2, %3}, b;}"
+               : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w) : "l"(p) : "memory");
   return x;
 }
 
-DEVICE void store_relaxed(ulonglong2* p, u64 x, u64 y) {
-  asm volatile("st.relaxed.gpu.global.v2.u64 [%0], {%1, %2};" ::"l"(p), "l"(x), "l"(y) : "memory");
+DEVICE void store_relaxed(uint4* p, uint4 x) {
+  asm volatile("{.reg .b128 x; .reg .b64 a, b; mov.b64 a, {%1, %2}; mov.b64 b, {%3, %4}; mov.b128 x, {a, b};"
+               "st.relaxed.gpu.global.b128 [%0], x;}" ::"l"(p), "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w) : "memory");
 }

@@ -5,7 +5,11 @@
 #include "fragments.cuh"
 
 constexpr int THREADS = 32 * WARPS, SPAN = WARPS * TILES, ROWS = 16 * SPAN;
-static_assert(WARPS == 4 || WARPS == 8 || WARPS == 16, "a square's 512 pairs are shared out evenly");
+constexpr int SPARE_REGISTERS = 65536 / (RESIDENT * THREADS) - 16 * TILES;
+
+// The first warps are the crew, which does the work on 32 x 32 data.
+constexpr int CREW = 4;
+static_assert(WARPS >= CREW && SPAN % 2 == 0, "a member holds a crew, and whole panels");
 
 // Powers of two that keep both halves of each operand within FP16's normal range.
 constexpr int NORM_EXPONENT = 12;  // every column's 2-norm starts just under 2^12
@@ -26,19 +30,28 @@ struct Job {
   u32* status;  // [matrix][member][block]
   u32* norms;   // [matrix][block]: the block's 1-norm, as the upper word of a double, plus one
   u32* ticket;
-  ulonglong2* mail;
+  uint4* mail;
   i64 a_matrix, a_row, a_column;  // strides
   int batch, m, n, out_columns, members, wave;
   int tiles, blocks, panels, v_tiles;  // in one matrix
   float fp16_limit, drop_limit, growth_budget;  // see columns.cuh
 };
 
-// The first warps do the serial work of a panel, and talk through this. See gram.cuh.
-constexpr int CREW = 4;
+// What the warps of gram.cuh tell each other.
 struct Board {
-  struct { float gram[PANEL][CREW], top[PANEL][CREW], columns[CREW][CREW][PANEL / CREW]; } steps[2];
-  float r[CREW][2 * PANEL][CREW];  // the second half is junk, for idle registers
-  float floor[PANEL];
+  struct {
+    float gram[PANEL][CREW], top[PANEL][CREW], columns[CREW][CREW][PANEL / CREW];
+    float r[CREW][2 * PANEL][CREW];  // the second half is junk, for idle registers
+    int sound[CREW];
+  } steps[2];
+  float floor[PANEL], inverse[CREW][PANEL];
+};
+
+// How to treat a task's columns. See columns.cuh.
+struct Care {
+  bool finite, negligible, split, is_zero;
+  float growth;
+  int exponent;  // of this lane's column: times 2^exponent, its norm is in [2^11, 2^12)
 };
 
 struct Shared {
@@ -49,8 +62,8 @@ struct Shared {
     Board board;
   };
   union {
-    StoredSquare w;
     float total[PANEL][PANEL + 4];
+    Care care[PANEL];
   };
   StoredSquare y;
   union {
@@ -63,7 +76,7 @@ struct Shared {
       float r[PANEL][PANEL];
     } own;
   };
-  u32 ticket;
+  u32 ticket, negated;
 };
 static_assert(sizeof(Shared) == SHARED_BYTES, "the launcher must ask for this much");
 
@@ -80,6 +93,7 @@ struct Task {
   // Tasks start in ticket order and wait only for lower tickets or for their own team, so none waits
   // for ever. A wave of matrices advances block by block, which keeps their V in L2.
   DEVICE static Task take(const Job& job) {
+    hold_thread_id();
     if (thread_id() == 0) shared().ticket = atomicAdd(job.ticket, 1u);
     __syncthreads();
     Task task;

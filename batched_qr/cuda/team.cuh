@@ -1,109 +1,111 @@
-// Sums over all the rows of a task: first over a thread block's warps, then over its team.
-// Both go in a fixed order, so every member, and every run, gets the same bits.
+// Sums over all the rows of a task: first over a thread block's warps, then over its team. The crew does both,
+// in a fixed order, so every member, and every run, gets the same bits.
 #pragma once
 #include "task.cuh"
 
-constexpr int PAIRS = PANEL * PANEL / 2 / THREADS;  // of a square's entries, for each thread
-constexpr int MAILBOX = 2 * PAIRS * THREADS;        // room for two squares
+// A crew thread's part of a square: in warp w, x[2h + s] is at row tile_column(h), column share_column(s, w).
+using Share = float[8];
+DEVICE int share_column(int s, int warp) { return 8 * (lane_id() & 3) + 4 * s + warp; }
 
-// Members trade words through L2. Each word travels with the number of its round, so no fence is needed.
-// Two mailboxes alternate: nobody can post round r + 2 until everybody has read round r.
-struct Team {
-  ulonglong2* mail;
-  int warp, member, members;
-  int first = 0;  // the lowest member that took part in the last round
+// Members trade shares through L2. Two boxes alternate: nobody can post round r + 2 until everybody has read
+// round r. The last bit of every 16 bytes flips each time that a box is filled, so no fence is needed.
+struct Channel {
+  static constexpr int HALF = 32 * CREW, BOX = 2 * HALF, MEMBER = 4 * BOX;  // room for two channels
+  uint4* boxes;
   u32 round = 0;
 
+  DEVICE u32 stamp() const { return (round + 1) >> 1 & 1; }
+  DEVICE uint4* box(int member) const { return boxes + (member * MEMBER + (round & 1) * BOX + thread_id()); }
+
+  DEVICE void post(const Share& x, int member) const {
+    UNROLL for (int i = 0; i < 2; ++i) {
+      auto bits = [&](int k) { return __float_as_uint(x[4 * i + k]); };
+      store_relaxed(box(member) + i * HALF, make_uint4(bits(0), bits(1), bits(2), (bits(3) & ~1u) | stamp()));
+    }
+  }
+
+  // Calls take(share) for each of the members [first, end) in turn.
+  template <int AT_ONCE, class Take> DEVICE void collect(int first, int end, Take take) const {
+    ROLLED for (; first < end; first += AT_ONCE) {
+      uint4 got[AT_ONCE][2];
+      u32 stale;
+      do {
+        stale = 0;
+        UNROLL for (int k = 0; k < 2 * AT_ONCE; ++k) {
+          got[k / 2][k % 2] = make_uint4(0, 0, 0, stamp());
+          if (k < 2 || first + k / 2 < end) got[k / 2][k % 2] = load_relaxed(box(first) + k / 2 * MEMBER + k % 2 * HALF);
+        }
+        UNROLL for (int k = 0; k < 2 * AT_ONCE; ++k) stale |= got[k / 2][k % 2].w ^ stamp();
+      } while (__any_sync(ALL_LANES, stale & 1));
+      UNROLL for (int k = 0; k < AT_ONCE; ++k) {
+        Share x;
+        UNROLL for (int i = 0; i < 2; ++i) {
+          const u32 bits[4] = {got[k][i].x, got[k][i].y, got[k][i].z, got[k][i].w & ~1u};
+          UNROLL for (int j = 0; j < 4; ++j) x[4 * i + j] = __uint_as_float(bits[j]);
+        }
+        take(x);
+      }
+    }
+  }
+};
+
+struct Team {
+  Channel sums, tops;
+  int warp, member, members;
+  int first = 0;  // the lowest member that took part in the last round
+
   DEVICE Team(const Job& job, const Task& task)
-      : mail(job.mail + i64(task.ticket - task.member) * 2 * MAILBOX + thread_id()),
+      : sums{job.mail + i64(task.ticket - task.member) * Channel::MEMBER}, tops{sums.boxes + 2 * Channel::BOX},
         warp(task.warp), member(task.member), members(job.members) {}
 
   DEVICE bool alone() const { return !TEAMS || first == members - 1; }
 
-  template <int N> DEVICE void post(const float2 (&x)[N]) {
-    u64 stamp = u64(++round) << 32;
-    UNROLL for (int i = 0; i < N; ++i)
-      store_relaxed(box(member) + i * THREADS, stamp | __float_as_uint(x[i].x), stamp | __float_as_uint(x[i].y));
+  // Calls take(share) with the x of each member.
+  template <class Take> DEVICE void trade(const Share& x, Take take) {
+    ++sums.round;
+    sums.post(x, member);
+    sums.collect<4>(first, members, take);
   }
 
-  // Call take(i, value) for pair i of each member in turn.
-  template <int N, class Take> DEVICE void collect(Take take) {
-    constexpr int AT_ONCE = N <= 2 ? 4 : N <= 4 ? 2 : 1;
-    for (int from = first; from < members; from += AT_ONCE) {
-      ulonglong2 got[AT_ONCE][N];
-      bool complete;
-      do {
-        complete = true;
-        UNROLL for (int k = 0; k < AT_ONCE; ++k)
-          UNROLL for (int i = 0; i < N; ++i) {
-            got[k][i].x = got[k][i].y = u64(round) << 32;
-            if (from + k < members) got[k][i] = load_relaxed(box(from + k) + i * THREADS);
-          }
-        UNROLL for (int k = 0; k < AT_ONCE; ++k)
-          UNROLL for (int i = 0; i < N; ++i)
-            complete &= u32(got[k][i].x >> 32) == round && u32(got[k][i].y >> 32) == round;
-      } while (!__all_sync(ALL_LANES, complete));
-      UNROLL for (int k = 0; k < AT_ONCE; ++k)
-        UNROLL for (int i = 0; i < N; ++i)
-          take(i, make_float2(__uint_as_float(u32(got[k][i].x)), __uint_as_float(u32(got[k][i].y))));
-    }
-  }
-
-  // Add up x over the team. Members below `lowest` have left, or leave with this round.
-  template <int N> DEVICE void sum(float2 (&x)[N], int lowest) {
+  // Adds up x over the team. Members below `lowest` have left, or leave with this round.
+  DEVICE void sum(Share& x, int lowest) {
     if (alone()) return;
-    post(x);
-    UNROLL for (int i = 0; i < N; ++i) x[i] = make_float2(0.f, 0.f);
-    collect<N>([&](int i, float2 other) { x[i].x += other.x, x[i].y += other.y; });
+    Share total = {};
+    trade(x, [&](const Share& other) { UNROLL for (int i = 0; i < 8; ++i) total[i] += other[i]; });
+    UNROLL for (int i = 0; i < 8; ++i) x[i] = total[i];
     first = lowest;
   }
 
   // A last round of zeros tells the others that this member has read all its mail.
   DEVICE void leave() {
-    float2 zeros[2 * PAIRS] = {};
-    if (!alone()) post(zeros);
+    const Share zeros = {};
+    ++sums.round;
+    if (warp < CREW && !alone()) sums.post(zeros, member);
   }
-
- private:
-  DEVICE ulonglong2* box(int of) const { return mail + (2 * of + (round & 1)) * MAILBOX; }
 };
 
 // The lowest member that holds rows of a panel.
-DEVICE int lowest_member(int panel) { return 2 * panel / SPAN; }
+DEVICE int lowest_member(int panel) { return u32(panel) * 2 / SPAN; }
 
-DEVICE void store_partial(int p, const float4 (&sum)[4]) {
-  float4* to = shared().partial[warp_id()][p][0] + lane_id();
-  UNROLL for (int q = 0; q < 4; ++q) to[32 * q] = sum[q];
+DEVICE void store_partial(int warp, const float4 (&sum)[2][4]) {
+  float4* to = shared().partial[warp][0][0] + lane_id();
+  UNROLL for (int k = 0; k < 8; ++k) to[32 * k] = sum[k / 4][k % 4];
 }
 
-// Where pair i of this thread lies in a square.
-struct Pair {
-  int row_group, column_group, lane;
-  DEVICE explicit Pair(int i) {
-    int index = thread_id() + i * THREADS;
-    row_group = (index >> 8) * 2 + (index & 1), column_group = index >> 6 & 3, lane = index >> 1 & 31;
-  }
-  DEVICE int row() const { return (lane & 28) + row_group; }
-  DEVICE int column(int second) const { return 8 * (lane & 3) + 4 * second + column_group; }
-};
-
-// The sums of the warps' partial squares, in x[0 .. PAIRS).
-template <int N> DEVICE void sum_partials(float2 (&x)[N]) {
-  __syncthreads();
-  UNROLL for (int i = 0; i < PAIRS; ++i) {
-    const float2* parts = reinterpret_cast<const float2*>(shared().partial) + thread_id() + i * THREADS;
-    float2 sum[2] = {parts[0], parts[512]};
-    UNROLL for (int warp = 2; warp < WARPS; ++warp)
-      sum[warp & 1].x += parts[512 * warp].x, sum[warp & 1].y += parts[512 * warp].y;
-    x[i] = make_float2(sum[0].x + sum[1].x, sum[0].y + sum[1].y);
-  }
+DEVICE void sum_partials(Share& x) {
+  const float* parts = &(shared().partial[0][0][0] + thread_id())->x;
+  UNROLL for (int warp = 0; warp < WARPS; ++warp)
+    UNROLL for (int p = 0; p < 2; ++p) {
+      float part[4];
+      load_floats(part, parts + 1024 * warp + 512 * p);
+      UNROLL for (int i = 0; i < 4; ++i) x[4 * p + i] = warp ? x[4 * p + i] + part[i] : part[i];
+    }
 }
 
-template <int N> DEVICE void store_total(const float2 (&x)[N]) {
-  UNROLL for (int i = 0; i < PAIRS; ++i) {
-    Pair pair(i);
-    shared().total[pair.row()][pair.column(0)] = x[i].x;
-    shared().total[pair.row()][pair.column(1)] = x[i].y;
+// `total` gets the transpose.
+DEVICE void store_total(const Share& x, int warp) {
+  UNROLL for (int s = 0; s < 2; ++s) {
+    const float column[4] = {x[s], x[2 + s], x[4 + s], x[6 + s]};
+    store_floats(shared().total[share_column(s, warp)] + tile_column(0), column);
   }
-  __syncthreads();
 }

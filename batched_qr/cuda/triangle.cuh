@@ -3,7 +3,6 @@
 #pragma once
 #include "task.cuh"
 
-constexpr int TRIANGLE_UNROLL = 2;  // knob: group=panel device=cuda values=1,2,8
 constexpr float SQUARE_UNSCALE = 1 / (V_SCALE * V_SCALE);
 
 // Of the column of this lane's number.
@@ -13,26 +12,28 @@ DEVICE float own_tau() {
 }
 
 // The rows of T are independent. Four lanes of the crew share one, and advance by four columns a step.
-DEVICE RowQuarter triangle_row(int row, float tau) {
+DEVICE RowQuarter triangle_row(int row, int warp, float tau) {
   const int lane = lane_id(), place = lane & 3;
-  float x[8], done[8] = {};
+  float* taus = shared().board.inverse[warp];
+  taus[lane] = tau * SQUARE_UNSCALE;
+  __syncwarp();
+  float x[8];
   UNROLL for (int k = 0; k < 8; ++k) x[k] = 4 * k + place == row;
-#pragma unroll TRIANGLE_UNROLL
-  for (int j = 0; j < PANEL; j += 4) {
-    float t[4], products[4], mine;
+  UNROLL for (int step = 0; step < 8; ++step) {
+    float t[4], weights[4], products[4];
+    load_floats(weights, taus + 4 * step);
+    UNROLL for (int c = 0; c < 4; ++c) t[c] = from_lane(x[step], (lane & 28) + c);
     UNROLL for (int c = 0; c < 4; ++c) {
-      load_floats(products, shared().total[j + c] + j);
-      t[c] = from_lane(x[0], (lane & 28) + c);
+      load_floats(products, shared().total[4 * step + c] + 4 * step);
       UNROLL for (int i = 0; i < c; ++i) t[c] = fmaf(-t[i], products[i], t[c]);
-      t[c] *= from_lane(tau * SQUARE_UNSCALE, j + c);
-      if (c == 0 || c == place) mine = t[c];
+      t[c] *= weights[c];
+      if (c == 0 || c == place) x[step] = t[c];
     }
-    UNROLL for (int k = 1; k < 8; ++k) {
-      load_floats(products, (shared().total + j + 4 * k + place)[0] + j);  // past the end, junk goes to idle registers
-      x[k - 1] = x[k];
-      UNROLL for (int i = 0; i < 4; ++i) x[k - 1] = fmaf(-t[i], products[i], x[k - 1]);
+    UNROLL for (int k = step + 1; k < 8; ++k) {
+      load_floats(products, shared().total[4 * k + place] + 4 * step);
+      UNROLL for (int i = 0; i < 4; ++i) x[k] = fmaf(-t[i], products[i], x[k]);
     }
-    shift_in(done, mine * (T_SCALE / SQUARE_UNSCALE));
+    x[step] *= T_SCALE / SQUARE_UNSCALE;
   }
-  return RowQuarter(done);
+  return RowQuarter(x);
 }

@@ -47,7 +47,7 @@ struct Fiber {
 struct ThreadBlock {
   unsigned index;
   int running = 0;
-  Barrier all, crew;
+  Barrier all, named[3];
   std::vector<Warp> warps;
   std::vector<Fiber> fibers;
   unsigned char* shared = nullptr;
@@ -99,7 +99,7 @@ inline bool resume(Fiber& fiber) {
 }
 
 inline void start(ThreadBlock& block, unsigned index, int threads, int shared_bytes) {
-  block.index = index, block.running = threads, block.all = block.crew = {};
+  block.index = index, block.running = threads;
   block.warps.assign(threads / 32, {});
   block.fibers.resize(threads);
   if (!block.shared) block.shared = static_cast<unsigned char*>(aligned_alloc(128, shared_bytes / 128 * 128 + 128));

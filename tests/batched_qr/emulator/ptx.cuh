@@ -19,13 +19,14 @@ struct alignas(8) float2 { float x, y; };
 struct alignas(16) float4 { float x, y, z, w; };
 struct alignas(16) uint4 { u32 x, y, z, w; };
 struct alignas(16) double2 { double x, y; };
-struct alignas(16) ulonglong2 { u64 x, y; };
 inline float2 make_float2(float x, float y) { return {x, y}; }
 inline float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }
 inline uint4 make_uint4(u32 x, u32 y, u32 z, u32 w) { return {x, y, z, w}; }
 inline double2 make_double2(double x, double y) { return {x, y}; }
 
 struct Index { u32 x; };
+template <class T> T* settled(T* p) { return p; }
+inline void hold_thread_id() {}
 inline int thread_id() { return emulator::self->thread; }
 #define blockIdx Index{emulator::self->block->index}
 
@@ -66,7 +67,7 @@ template <class T> T load_relaxed(const T* p) { return emulator::yield(), *align
 inline u32 load_acquire(const u32* p) { return load_relaxed(p); }
 inline void store_relaxed(u32* p, u32 word) { *p = word; }
 inline void store_release(u32* p, u32 word) { *p = word; }
-inline void store_relaxed(ulonglong2* p, u64 x, u64 y) { *aligned(p) = {x, y}; }
+inline void store_relaxed(uint4* p, uint4 x) { *aligned(p) = x; }
 
 // A copy spoils its target at once and lands as late as it may, so that reading it early or reusing it early shows.
 inline void copy_async(void* to, const void* from) {
@@ -88,7 +89,9 @@ inline void __syncthreads() {
   emulator::arrive(block.all, block.fibers.size(), [] { ++emulator::progress; });
 }
 
-inline void sync_crew() { emulator::arrive(emulator::self->block->crew, 128, [] { ++emulator::progress; }); }
+template <int COUNT> void sync_first_warps() {
+  emulator::arrive(emulator::self->block->named[COUNT / 4], 32 * COUNT, [] { ++emulator::progress; });
+}
 
 // Each lane gives some words; `work` fills every lane's results; each lane gets its own.
 template <class Work, class... Words> const u64* collective(Work work, Words... words) {
