@@ -88,9 +88,8 @@ def main() -> None:
     began, path = time.monotonic(), options.folder / "report.html"
     write_atomically(path, page.render(Workspace(options.folder)))
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(
-        f"{path}: {path.stat().st_size / 1e6:.1f} MB in {time.monotonic() - began:.1f} s, {memory:.0f} MiB at most"
-    )
+    seconds = time.monotonic() - began
+    print(f"{path}: {path.stat().st_size / 1e6:.1f} MB in {seconds:.1f} s, {memory:.0f} MiB at most")
 
 
 if __name__ == "__main__":

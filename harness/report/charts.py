@@ -10,7 +10,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.collections import LineCollection
+from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
@@ -106,7 +106,7 @@ def shapes(state: State) -> str:
 
 
 def lineage(state: State) -> str:
-    """A lane for each of the latest families, and a line from each experiment that advanced to its origins."""
+    """A lane for each of the latest families, and lines from what advanced to its origins."""
     latest = list(dict.fromkeys(map(family_of, reversed(state.experiments))))[:_LANES]
     if not latest:
         return ""
@@ -175,17 +175,20 @@ def _dot_size(count: int) -> float:
 def _dots(
     axes: Axes, experiments: Sequence[Experiment], y: Sequence[float], links: bool, **style: Any
 ) -> None:
-    dots = axes.scatter([e.number for e in experiments], y, **{"linewidths": 0, "zorder": 3} | style)
+    style = {"linewidths": 0, "zorder": 3} | style
+    dots = axes.scatter([e.number for e in experiments], y, **style)
     if links:
         dots.set_urls([f"#e{e.number}" for e in experiments])
 
 
 def _time_ticks(axis: Axis, spread: float) -> None:
     steps = (1.0,) if spread > 100 else (1.0, 2.0, 5.0)
-    axis.set_major_locator(LogLocator(subs=steps) if spread > 6 else MaxNLocator(6, steps=[1, 2, 5, 10]))
+    axis.set_major_locator(LogLocator(subs=steps) if spread > 6 else MaxNLocator(9, steps=[1, 2, 2.5, 5, 10]))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda us, _: format_us(us)))
 
 
 def _legend(axes: Axes) -> None:
-    axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1.0))
+    for handle in axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1.0)).legend_handles:
+        if isinstance(handle, PathCollection):  # a long run's dots are too small to show their colour
+            handle.set_sizes([max(handle.get_sizes()[0], _dot_size(0))])
