@@ -40,6 +40,7 @@ class Cycles:
             self._outages, self._rest_until = self._outages + 1, time.monotonic() + pause
             self.lab.observer.tell(f"{family.name}: the try does not count, because {reason}.")
         except (SourceError, CutShort) as reason:
+            job_files.settle(self.workspace, job.id)
             self.lab.pass_over(Attempt(family.name, "", {}, task=start.task, job=job.id), str(reason))
             self.idle += 1
         else:

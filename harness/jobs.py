@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from pathlib import Path
 
 from harness import job_files
 from harness.lab import Observer
@@ -34,9 +35,11 @@ class Outage(CutShort):
 class Crew:
     """Whoever reads or changes the state holds `turn`. A crew of one works in the calling thread."""
 
-    def __init__(self, workspace: Workspace, observer: Observer, size: int = 1) -> None:
+    def __init__(
+        self, workspace: Workspace, observer: Observer, size: int = 1, private: Path | None = None
+    ) -> None:
         self.workspace, self.observer, self.size = workspace, observer, size
-        self.private = workspace.private
+        self.private = private or workspace.private  # holds the jobs' files
         self.turn = threading.Condition(threading.Lock())
         self.jobs: dict[str, Job] = {}
         self.cancelled = threading.Event()
@@ -110,6 +113,7 @@ class Job:
         self.scratch = self.folder / "scratch"
         self.transcript = Transcript(crew.private, self.id)
         self.usage = Usage()
+        self.waited = 0.0  # seconds, for the harness or for a server to come back
         self._began = time.monotonic()
 
     @property
@@ -118,8 +122,7 @@ class Job:
 
     @property
     def seconds(self) -> float:
-        """How long it has worked, without its waits for the harness or for a server to come back."""
-        return time.monotonic() - self._began
+        return time.monotonic() - self._began - self.waited
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -129,7 +132,7 @@ class Job:
                 self.crew.check()
                 yield
         finally:
-            self._began += time.monotonic() - asked
+            self.waited += time.monotonic() - asked
 
     def bill(self, usage: Usage) -> None:
         """Set what the job has used so far. It is on the disk at once, so a kill does not forget it."""
@@ -149,12 +152,12 @@ class Job:
     def pause(self, seconds: float) -> None:
         """Wait out an outage, unless the run is ending."""
         until = time.monotonic() + seconds
-        self._began += seconds
+        self.waited += seconds
         while (left := until - time.monotonic()) > 0:
             if self.crew.cancelled.wait(min(left, _POLL_SECONDS)):
                 raise Cancelled
             if self.crew.winding_up():
-                raise Outage("the run ended while the model gave no answer")
+                raise Outage("the model's server did not come back in time")
 
     def report(self, doing: str) -> None:
         self.crew.observer.begin(self.name, doing)

@@ -7,14 +7,15 @@ from functools import lru_cache
 from typing import Any, Protocol, TypeVar
 
 from harness import families, patches, rules, verdict
-from harness.errors import HarnessError, RunnerError
+from harness.errors import HarnessError, RunnerError, UsageError
 from harness.evaluation import compare, plan
+from harness.evaluation.library import library_files
 from harness.problems import load_problem
 from harness.protocols import Runner
 from harness.publish import Publisher
 from harness.records import FAILED, PROBED, Experiment
 from harness.results import Case, Outcome, Request, Step
-from harness.sources import SourceError, Sources, digest
+from harness.sources import SourceError, Sources, digest, snapshot_id
 from harness.workspace import Workspace
 
 T = TypeVar("T")
@@ -127,7 +128,8 @@ class Lab:
     def pass_over(self, attempt: Attempt, reason: str, **facts: str) -> None:
         """Record a try that was no experiment."""
         self.workspace.record("pass", reason=reason, **self._facts(attempt), **facts)
-        self.observer.tell(f"{attempt.family}: no experiment: {reason.removesuffix('.')}.")
+        where = f" See `show {attempt.job}`." if attempt.job in self.state.billed else ""
+        self.observer.tell(f"{attempt.family}: no experiment: {reason.removesuffix('.')}.{where}")
 
     def refusal(self, source: str) -> str | None:
         """Why the server would refuse the file. An agent's last check and its verdict ask about the same."""
@@ -158,20 +160,27 @@ class Lab:
         return source, _refused(refusal) if refusal else self._evaluate(attempt, source)
 
     def _not_new(self, attempt: Attempt, file_hash: str) -> str | None:
-        champion = self.state.champion
         if attempt.again or attempt.cases:
             return None
+        return self.why_not_new(attempt.sources, file_hash, attempt.promote)
+
+    def why_not_new(self, sources: Sources, file_hash: str, promote: bool = False) -> str | None:
+        champion = self.state.champion
         if champion and champion.hash == file_hash:
             return f"the packed file is the champion's (experiment {champion.number}), unchanged"
         earlier = self.state.judged.get((file_hash, self.device.name, self.device.toolchain, self.case_set))
-        if earlier and not attempt.promote:
+        # The library is not in the packed file, so other sources with the same file may have mended it.
+        mended = earlier and earlier.reason.startswith("library ") and earlier.sources != snapshot_id(sources)
+        if earlier and not (promote or mended):
             return f"the same file was {earlier.verdict} as experiment {earlier.number}"
         return None
 
     def _evaluate(self, attempt: Attempt, source: str) -> dict[str, Any]:
-        request = self.request(source, self.champion_file() if self.state.champion else None)
+        request = self.request(source, self.champion_file() if self.state.champion else None, attempt.sources)
         if attempt.cases:
-            request = replace(request, tests=(), gate=(), benchmarks=attempt.cases, baseline=False)
+            request = replace(
+                request, tests=(), gate=(), library={}, benchmarks=attempt.cases, baseline=False
+            )
         try:
             judgement = self.measure(request, confirm=not attempt.cases)
         except KernelFailed:
@@ -195,9 +204,15 @@ class Lab:
     def champion_file(self) -> str:
         return self.workspace.pack(self.workspace.champion_sources())
 
-    def request(self, source: str, rival: str | None) -> Request:
+    def request(self, source: str, rival: str | None, sources: Sources | None = None) -> Request:
+        """Everything that a verdict needs. With `sources`, their library is checked too."""
+        try:
+            self.extra_gate = plan.read_extra_gate(self.problem, self.workspace.root)  # an audit adds to it
+        except UsageError as error:
+            self.observer.tell(f"Passed over until it is mended: {error}")
         request = plan.full_request(self.problem, self.device, source, rival, self.extra_gate)
-        return replace(request, baseline=not self.state.baseline)
+        library = library_files(self.problem, sources, self.workspace.champion_sources()) if sources else {}
+        return replace(request, baseline=not self.state.baseline, library=library)
 
     def measure(self, request: Request, confirm: bool = True) -> compare.Judgement:
         ranking_by, step = self.problem.ranking_by, self.observer.step

@@ -20,6 +20,7 @@ def write(scratch: Path, files: Sources) -> None:
 
 def read(scratch: Path, start: Sources) -> Sources:
     """The kernel as it is now, in the layout of `start`: one file, or a package."""
+    sources: Sources
     try:
         if list(start) == [SUBMISSION]:
             sources = {SUBMISSION: read_file(scratch / SUBMISSION)}

@@ -1,6 +1,5 @@
 """Tries made by hand: from flags or a queue file, to the attempts that the lab judges."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -44,7 +43,7 @@ def parse_settings(value: Any) -> dict[str, str]:
     """`A=1,B=2`, a list of such, or a mapping."""
     if isinstance(value, dict):
         return {name.strip(): typed.text(item) for name, item in value.items()}
-    parts = [part for text in _listed(value) for part in text.split(",") if part.strip()]
+    parts = [part for text in typed.texts(value) for part in text.split(",") if part.strip()]
     pairs = [part.partition("=") for part in parts]
     if bad := [name for name, sign, _ in pairs if not sign]:
         raise UsageError(f"`{bad[0]}` sets no knob. Write KNOB=VALUE.")
@@ -121,16 +120,12 @@ def _is_word(origin: str) -> bool:
     return origin.lower() in (WORKING, CHAMPION, FAMILY) or origin.removeprefix("#").isdecimal()
 
 
-def _listed(value: Any) -> Sequence[str]:
-    return tuple(map(typed.text, value if isinstance(value, list) else [value]))
-
-
 _PARSERS: dict[str, typed.Parser] = {
     "family": typed.text,
     "note": typed.text,
     "from": typed.text,
     "set": parse_settings,
-    "cases": _listed,
+    "cases": typed.texts,
     "promote": typed.flag,
     "profile": typed.flag,
     "again": typed.flag,

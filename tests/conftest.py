@@ -6,6 +6,8 @@ import pytest
 from hypothesis import settings
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+for name in [name for name in os.environ if name.startswith(("OPENAI_", "ANTHROPIC_", "CODEX_", "CLAUDE_"))]:
+    del os.environ[name]  # no test may reach a real model, or spend the user's money
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")

@@ -86,7 +86,7 @@ def _sandbox(root: Path) -> Iterator[Row]:
     yield (
         "",
         "",
-        "What does not: they can use the network, and read or write all that you can, key files and journal too.",
+        "What does not: they can use the network, and read or write your files: keys and journal too.",
     )
 
 

@@ -8,9 +8,11 @@ from typing import Annotated
 import typer
 
 from harness.activity import Activity
+from harness.evaluation.processes.environment import default_cache
 from harness.lab import Lab
 from harness.protocols import Runner
 from harness.runners import RUNNERS, make_runner
+from harness.sandbox import open_sandbox
 from harness.sources import read_text
 from harness.views.progress import Terminal
 from harness.workspace import Workspace
@@ -35,17 +37,27 @@ def packed_file(workspace: Workspace, what: str) -> str:
     return read_text(Path(what))
 
 
-def open_runner(workspace: Workspace, name: str | None) -> closing[Runner]:
-    return closing(make_runner(name or workspace.config.runner, config=workspace.config))
+def open_runner(workspace: Workspace, name: str | None, contain: bool = False) -> closing[Runner]:
+    """Candidates run in the sandbox from when a model first works in the workspace."""
+    config, cache, wrapper = workspace.config, default_cache().resolve(), []
+    if (
+        contain
+        or config.sandbox == "yes"
+        or any(experiment.job for experiment in workspace.state.experiments)
+    ):
+        wrapper = open_sandbox(workspace.root, config).wrapper([cache], gpu=True)
+    return closing(make_runner(name or config.runner, config=config, cache=cache, wrapper=wrapper))
 
 
 @contextmanager
-def open_lab(workspace: Workspace, command: str, runner: str | None, per_case: bool = False) -> Iterator[Lab]:
+def open_lab(
+    workspace: Workspace, command: str, runner: str | None, per_case: bool = False, contain: bool = False
+) -> Iterator[Lab]:
     """Take the workspace's lock, and keep one runner warm until the end."""
     activity = Activity(workspace.private)
     with (
         activity.claim(command),
-        open_runner(workspace, runner) as opened,
+        open_runner(workspace, runner, contain) as opened,
         Terminal(activity, per_case) as terminal,
     ):
         yield Lab(workspace, opened, terminal)

@@ -10,6 +10,8 @@ import typer
 from harness import patches
 from harness.errors import UsageError
 from harness.sources import write_sources
+from harness.transcripts import Transcript, is_name
+from harness.views import transcript
 from harness.views.experiment import details
 from harness.views.text import say
 from harness.workspace import Workspace
@@ -17,13 +19,20 @@ from harness.workspace import Workspace
 
 def command(
     ctx: typer.Context,
-    number: Annotated[str, typer.Argument(metavar="N", help="A number, `champion` or `last`.")],
+    number: Annotated[
+        str, typer.Argument(metavar="N", help="A number, `champion`, `last`, `advice` or a job's id.")
+    ],
     as_json: Annotated[bool, typer.Option("--json", help="The record and its diff as JSON.")] = False,
     export: Annotated[Path | None, typer.Option(help="Write its sources to this new folder.")] = None,
+    whole: Annotated[bool, typer.Option("--transcript", help="Print the model's transcript whole.")] = False,
 ) -> None:
-    """Show an experiment, with its diff against the champion that it was built on."""
+    """Show an experiment, with its diff against the champion that it was built on, and its transcript."""
     workspace = Workspace(ctx.obj)
+    if number == "advice" or is_name(number):
+        say(_job(workspace, number, whole))
+        return
     experiment = workspace.experiment(number)
+    entries = Transcript(workspace.private, experiment.job).read() if experiment.job else []
     sources = workspace.snapshots.load(experiment.sources)
     if export:
         if export.exists() and (export.is_file() or any(export.iterdir())):
@@ -33,7 +42,18 @@ def command(
         return
     diff = patches.diff(workspace.snapshots.load(experiment.base) if experiment.base else {}, sources)
     if as_json:
-        say(json.dumps(asdict(experiment) | {"diff": diff}, indent=2))
+        say(json.dumps(asdict(experiment) | {"diff": diff, "transcript": entries}, indent=2))
     else:
         changes = diff.rstrip() if experiment.base else f"New files: {', '.join(sources)}"
         say(f"{details(experiment)}\n\n{changes}")
+        if experiment.job:
+            say(f"\n{transcript.render(entries, whole)}")
+
+
+def _job(workspace: Workspace, name: str, whole: bool) -> str:
+    state, lines = workspace.state, []
+    if name == "advice":
+        if state.advice is None:
+            raise UsageError("There is no advice yet. A run with a model asks for it.")
+        name, lines = state.advice["job"], [state.direction, *(f"- {lesson}" for lesson in state.lessons), ""]
+    return "\n".join([*lines, transcript.render(Transcript(workspace.private, name).read(), whole)])

@@ -19,7 +19,7 @@ def summary(experiment: Experiment) -> str:
     result = f"{format_us(e.score)} {format_change(e.ratio) if e.ratio else ''}" if e.score else e.outcome
     head = f"#{e.number:<3} {e.verdict:<8} {result:<18} {e.family or 'start'}: {one_line(e.note, 100)}"
     reason = code_block(e.reason).rstrip() if e.verdict == FAILED else f"    {one_line(e.reason)}"
-    return f"{head}\n{reason}"
+    return f"{head}\n{reason}" + (f"\n    {e.usage}" if e.usage else "")
 
 
 def time_rows(experiment: Experiment) -> list[list[str]]:
@@ -39,6 +39,7 @@ def evidence(experiment: Experiment) -> str:
     parts = [
         ("cases passed", [f"{count} {stage}" for stage, count in e.checks.items()]),
         ("worst share of tolerance", [f"{gate} {share:.3g}" for gate, share in e.shares.items()]),
+        ("model", [str(e.usage)] if e.usage else []),
         ("seconds", [f"{e.seconds:.1f} in all", *(f"{name} {s:.1f}" for name, s in e.phases.items())]),
     ]
     return "; ".join(f"{label}: {', '.join(items)}" for label, items in parts if items)
@@ -55,6 +56,7 @@ def details(experiment: Experiment) -> str:
         f"Experiment {e.number}: {e.verdict}" + (f", {format_us(e.score)}" if e.score else ""),
         f"family   {e.family or '-'}"
         + (f" ({e.task})" if e.task else "")
+        + (", rebased" if e.rebased else "")
         + (f", by {e.agent}" if e.agent else ""),
         f"measured {when(e)} on {e.device} ({e.toolchain})",
         f"file     {e.hash or 'could not be packed'}",

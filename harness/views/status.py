@@ -8,8 +8,10 @@ from dataclasses import asdict
 from statistics import geometric_mean
 from typing import Any
 
+from harness import job_files
 from harness.activity import Activity
-from harness.records import Family
+from harness.records import Experiment, Family
+from harness.spend import Usage, format_usd
 from harness.state import State
 from harness.units import format_change, format_duration, format_us
 from harness.views.text import one_line, say, table
@@ -64,14 +66,30 @@ def facts(workspace: Workspace) -> Facts:
         "retired": len(state.families) - len(state.live),
         "experiments": len(state.experiments),
         "verdicts": dict(state.verdicts),
-        "recent": [{key: getattr(e, key) for key in _RECENT_KEYS} for e in state.experiments[-_RECENT:]],
+        "recent": [_recent(experiment) for experiment in state.experiments[-_RECENT:]],
         "running": doing is not None,
         "in_flight": doing,
         "budget": state.run and state.run.get("budget"),
         "spent": asdict(state.spent),
+        "spend": _spend(workspace),
+        "steering": [note["text"] for note in state.steering],
+        "advice": state.advice and {"direction": state.direction, "lessons": state.lessons},
         "ended": state.outcome and state.outcome.get("reason"),
         "damaged_lines": workspace.journal.damaged_lines,
     }
+
+
+def _recent(experiment: Experiment) -> Facts:
+    usage = experiment.usage and asdict(experiment.usage)
+    return {key: getattr(experiment, key) for key in _RECENT_KEYS} | {"usage": usage}
+
+
+def _spend(workspace: Workspace) -> Facts:
+    """The average also carries the advisor, and the tries that were no experiment."""
+    usage = workspace.state.usage + job_files.unbilled(workspace)
+    count = sum(experiment.usage is not None for experiment in workspace.state.experiments)
+    each = {"tokens": usage.tokens // count, "cost": usage.cost / count} if count else None
+    return {"usage": asdict(usage), "per_experiment": each}
 
 
 def family_facts(state: State, family: Family) -> Facts:
@@ -108,7 +126,15 @@ def _lines(facts: Facts) -> Iterator[str]:
         yield "Champion  none yet: the first run or try measures the working sources"
     if facts["sources_ahead"]:
         yield "Sources   are ahead of the champion: `autoresearch try` puts the edits to the test"
-    yield f"Run       {_activity(facts)}"
+    yield f"Run       {activity(facts)}"
+    for job in (facts["in_flight"] or {}).get("jobs", [])[:-1]:
+        yield f"          and {_work(job)}"
+    if (usage := Usage(**facts["spend"]["usage"])).tokens:
+        yield f"Spend     {_spending(usage, facts)}"
+    for note in facts["steering"][-3:]:
+        yield f"Steering  {one_line(note, 100)}"
+    if facts["advice"] and facts["advice"]["direction"]:
+        yield f"Advice    {one_line(facts['advice']['direction'], 100)}"
     verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in facts["verdicts"].items())
     yield f"Log       {facts['experiments']:,} experiments" + (f": {verdicts}" if verdicts else "")
     if facts["damaged_lines"]:
@@ -118,22 +144,47 @@ def _lines(facts: Facts) -> Iterator[str]:
     if facts["families"]:
         yield "\n" + family_table(facts["families"])
     if facts["recent"]:
-        rows = [
-            [f"#{e['number']}", e["verdict"], format_change(e["ratio"]), e["family"], one_line(e["note"], 60)]
-            for e in facts["recent"]
+        yield "\n" + _latest(facts["recent"])
+
+
+def _latest(recent: list[Facts]) -> str:
+    rows = [["latest", "verdict", "change", "family", "note", "model"]]
+    for e in recent:
+        row = [
+            f"#{e['number']}",
+            e["verdict"],
+            format_change(e["ratio"]),
+            e["family"],
+            one_line(e["note"], 60),
         ]
-        yield "\n" + table([["latest", "verdict", "change", "family", "note"], *rows], "<<><<")
+        rows.append([*row, str(Usage(**e["usage"])) if e["usage"] else ""])
+    return (
+        table(rows, "<<><<<") if any(e["usage"] for e in recent) else table([r[:-1] for r in rows], "<<><<")
+    )
 
 
-def _activity(facts: Facts) -> str:
+def _spending(usage: Usage, facts: Facts) -> str:
+    limit, each = (facts["budget"] or {}).get("max_cost"), facts["spend"]["per_experiment"]
+    text = str(usage) + ("" if limit is None else f" of {format_usd(limit)}")
+    if each:
+        text += f"; per experiment {each['tokens']:,} tokens" + (
+            f", {format_usd(each['cost'])}" if each["cost"] else ""
+        )
+    return text
+
+
+def _work(job: Facts) -> str:
+    return one_line(", ".join(filter(None, (job.get(key) for key in ("family", "note", "phase")))), 100)
+
+
+def activity(facts: Facts) -> str:
     spent, limits = facts["spent"], facts["budget"] or {}
     count = f" of {limits['max_experiments']:,}" if limits.get("max_experiments") else ""
     limit = f" of {format_duration(limits['max_seconds'])}" if limits.get("max_seconds") else ""
     usage = f" ({spent['experiments']:,}{count} experiments, {format_duration(spent['seconds'])}{limit})"
     if (doing := facts["in_flight"]) is not None:
-        work = ", ".join(filter(None, (doing.get(key) for key in ("family", "note", "phase"))))
         word = "stopping" if doing["stopping"] else "running"
-        return f"{word}{usage if doing.get('command') == 'run' else ''}: {one_line(work, 100)}"
+        return f"{word}{usage if doing.get('command') == 'run' else ''}: {_work(doing)}"
     if facts["budget"] is None:
         return "not running"
     return (

@@ -24,7 +24,7 @@ def keep(lifeline: socket.socket, parent: Path, main: Callable[[], None]) -> Non
     """Run `main` in a new process and folder. The lifeline brings a memory limit, and takes the report."""
     os.setsid()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans come here, also those that left the process group
+    adopt_orphans()
     folder = tempfile.mkdtemp(dir=parent)
     report: dict[str, int] = {}
     child = os.fork()
@@ -35,7 +35,7 @@ def keep(lifeline: socket.socket, parent: Path, main: Callable[[], None]) -> Non
     try:
         report = _watch(lifeline, child)
     finally:
-        _kill_all(child)
+        kill_all(child)
         shutil.rmtree(folder, ignore_errors=True)
         with contextlib.suppress(OSError):
             lifeline.sendall(json.dumps(report).encode())
@@ -80,7 +80,12 @@ def _private_bytes(pid: int) -> int:
     return (int(resident) - int(shared)) * resource.getpagesize()
 
 
-def _kill_all(child: int) -> None:
+def adopt_orphans() -> None:
+    """So that `kill_all` also finds those that left the process group."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def kill_all(child: int) -> None:
     with contextlib.suppress(OSError):
         os.killpg(child, signal.SIGKILL)
     with contextlib.suppress(ChildProcessError):

@@ -1,0 +1,156 @@
+"""What a model is told of the search so far. Each part has a share of a fixed size, however long the log."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from harness import search
+from harness.agents.protocol import Brief
+from harness.agents.tools.history import PROFILE, latest_profile
+from harness.records import FAILED, LIVE, PROMOTED, REJECTED, Family
+from harness.sources import Sources
+from harness.state import COMBINE, State
+from harness.units import format_change, format_us
+from harness.views.text import one_line
+from harness.workspace import Workspace
+
+SIZE = 20_000  # characters
+CONFLICTS = "FAMILY.patch"
+
+
+class Part(NamedTuple):
+    """`lines` come most important first, and are read only as far as there is room."""
+
+    title: str
+    share: int
+    lines: Iterable[str]
+
+
+def for_try(brief: Brief, size: int = SIZE) -> str:
+    workspace, family = brief.lab.workspace, brief.family
+    state = workspace.state
+    others = (search.family_line(other, 120) for other in state.live if other is not family)
+    parts = [
+        Part("Your task", 14, _task(brief)),
+        *_standing(workspace),
+        Part("This family so far, newest first", 14, _history(state, family)),
+        Part("Other families, which are not yours to try", 4, others),
+        *_failures(state, family),
+        Part("Files", 4, _files(brief.start.sources)),
+    ]
+    return _compose(parts, size)
+
+
+def overview(workspace: Workspace, task: Sequence[str], size: int = SIZE) -> str:
+    """For the advisor, and for a question."""
+    state = workspace.state
+    promotions = (e for e in reversed(state.experiments) if e.verdict == PROMOTED)
+    parts = [
+        Part("Your task", 14, task),
+        *_standing(workspace),
+        Part("Live families", 9, (_live(state, family) for family in state.live)),
+        Part("What worked, newest first", 9, map(search.experiment_line, promotions)),
+        *_failures(state, None),
+        Part("Files", 4, _files(workspace.champion_sources())),
+    ]
+    return _compose(parts, size)
+
+
+def _compose(parts: Sequence[Part], size: int) -> str:
+    whole, sections = sum(part.share for part in parts), []
+    for part in parts:
+        text, room = f"## {part.title}\n", size * part.share // whole - 1
+        heading = len(text)
+        for line in part.lines:
+            if len(text) + len(line) >= room:
+                text += f"{line[: room - len(text) - 2]}…\n" if room - len(text) > 40 else ""
+                break
+            text += f"{line}\n"
+        if len(text) > heading:
+            sections.append(text)
+    return "\n".join(sections)
+
+
+def _standing(workspace: Workspace) -> list[Part]:
+    state = workspace.state
+    advice = [*filter(None, [state.direction]), *(f"- {lesson}" for lesson in state.lessons)]
+    return [
+        Part("The user says, newest first", 12, (f"- {note['text']}" for note in reversed(state.steering))),
+        Part("Goal and gap", 9, _gaps(state)),
+        Part("Profile", 9, _profile(workspace)),
+        Part("The advisor's direction and lessons", 16, advice),
+    ]
+
+
+def _failures(state: State, family: Family | None) -> list[Part]:
+    retired = [other for other in reversed(state.families.values()) if other.spec.state != LIVE]
+    if family:
+        retired.sort(key=lambda other: -round(search.likeness(other.spec.idea, family.spec.idea), 1))
+    lost = (e for e in reversed(state.experiments) if e.verdict in (FAILED, REJECTED))
+    lost = (e for e in lost if family is None or e.family != family.name)
+    return [
+        Part(
+            f"Retired families ({len(retired):,}; `log` finds all)",
+            10,
+            (search.family_line(f, 120) for f in retired),
+        ),
+        Part("What failed lately", 8, (search.experiment_line(e, 110) for e in lost)),
+    ]
+
+
+def _task(brief: Brief) -> Iterator[str]:
+    family, start = brief.family, brief.start
+    yield f"Make one change that speeds up the kernel, in the family {family.name} ({family.spec.role})."
+    if start.task == COMBINE and family.best:
+        wins = "; ".join(family.best.wins)
+        yield f"Combine: #{family.best.number} won on {wins}. Keep those gains, and lose nothing elsewhere."
+    if start.conflicts:
+        yield f"These files conflict, and hold the champion's text: {', '.join(start.conflicts)}."
+        yield f"{CONFLICTS} has the family's changes."
+    elif family.best:
+        merged = start.base == brief.situation.state.champion_sources
+        base = "merged with the champion" if merged else "on its own older base"
+        yield f"The sources are the family's best, #{family.best.number}, {base}."
+    else:
+        yield "The sources are the champion's."
+    yield f"The family's idea: {family.spec.idea}"
+
+
+def _history(state: State, family: Family) -> Iterator[str]:
+    if family.passed_over:
+        yield f"The last try was no experiment: {one_line(family.passed_over, 300)}"
+    own = islice((e for e in reversed(state.experiments) if e.family == family.name), family.tries)
+    for place, experiment in enumerate(own):
+        yield search.experiment_line(experiment)
+        if place == 0 and experiment.verdict == FAILED:
+            yield f"Its error, to be mended or avoided (`show` has its diff):\n{experiment.reason[:800]}"
+
+
+def _gaps(state: State) -> Iterator[str]:
+    if (champion := state.champion) is None:
+        return
+    progress = state.progress()
+    yield f"Goal {progress.goal.text}: {progress}." if progress else "No goal is set: lower the score."
+    yield f"The champion is #{champion.number}: {format_us(champion.score)} on {state.device}."
+    for index, (case, us) in enumerate(champion.times.items()):
+        line = f"{index}. {case}: {format_us(us)}"
+        if progress and not progress.reached and (case in state.goal_cases or not progress.goal.shape):
+            line += f", needs {format_us(us * progress.target_us / progress.now_us)}"
+        yield line + (f", baseline {format_us(state.baseline[case])}" if case in state.baseline else "")
+
+
+def _profile(workspace: Workspace) -> Iterator[str]:
+    if profile := latest_profile(workspace):
+        champion = workspace.state.champion
+        whose = "the champion" if champion and champion.hash == profile["hash"] else "an earlier kernel"
+        yield f"The bottleneck of each case in {whose}. {PROFILE} has more."
+        yield from (f"{case}: {finding}" for case, finding in profile["findings"].items())
+
+
+def _live(state: State, family: Family) -> str:
+    best = f" Best: #{family.best.number}, {format_change(state.standing(family))}." if family.best else ""
+    return f"{search.family_line(family)} {family.dry_tries} tries since an advance.{best}"
+
+
+def _files(sources: Sources) -> list[str]:
+    return [", ".join(sources)]

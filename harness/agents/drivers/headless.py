@@ -1,0 +1,152 @@
+"""Runs an agent's program in the scratch copy, answers its commands, and runs it again until it is done."""
+
+import os
+import re
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+from harness.agents import brief, shell
+from harness.agents.assignment import Assignment
+from harness.agents.drivers import faults
+from harness.agents.drivers.faults import Fault
+from harness.agents.drivers.mailbox import CLIENT, Mailbox, manual
+from harness.agents.drivers.program import Program, Session
+from harness.agents.tools.tool import both_ends
+from harness.config import Config
+from harness.errors import UsageError
+from harness.jobs import CutShort, Job, Outage
+from harness.redaction import redact
+from harness.sandbox import Sandbox
+from harness.spend import Usage
+from harness.views.text import one_line
+
+TRIES = 3  # of a program that fails, within one assignment
+_MAX_OUTPUT_BYTES = 64 << 20
+_LOOK_SECONDS = 0.25
+_NETWORK = re.compile(r"(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|SHELL|TERM")
+_AGAIN = "You worked on this before, and your edits are still in the folder."
+
+
+class Headless:
+    def __init__(self, program: Program, config: Config, sandbox: Sandbox) -> None:
+        self.program, self.config, self.sandbox = program, config, sandbox
+        self.name = program.name
+        self._has_worked = False
+
+    def unpriced(self) -> str | None:
+        return self.program.unpriced()
+
+    def drive(self, assignment: Assignment) -> None:
+        job, failures = assignment.job, 0
+        rules = "Read AGENTS.md first, and follow it." if assignment.edits else assignment.instructions
+        first = prompt = "\n\n".join([rules, manual(assignment.tools), assignment.prompt(brief.SIZE)])
+        job.transcript.add("brief", prompt)
+        with closing(Mailbox(job.scratch, assignment.tools)) as mailbox:
+            while True:
+                session = self._run(job, prompt, mailbox)
+                if session.error and not assignment.finished:
+                    failures += 1
+                    self._recover(session, failures)
+                    remark = "That session was cut off. Go on from there."
+                elif (objection := assignment.objection(session.words)) is None:
+                    self._has_worked = True
+                    return
+                else:
+                    remark, assignment.finished = objection, False
+                job.transcript.add("harness", remark)
+                prompt = f"{first}\n## Now\n{_AGAIN} {remark}"
+
+    def _run(self, job: Job, prompt: str, mailbox: Mailbox) -> Session:
+        job.check_limits(self.config.try_time)
+        job.report(f"the {self.name} is at work")
+        given = job.folder / "given"
+        given.mkdir(exist_ok=True)
+        (given / "prompt.md").write_text(prompt, errors="replace")
+        if not (given / CLIENT).is_symlink():
+            (given / CLIENT).symlink_to(job.scratch / CLIENT)
+        wrapper, home = self._wrapper(job, given)
+        words = wrapper + self.program.command(prompt, given / "prompt.md", job.money_left())
+        session, before = Session(job, home), job.usage
+        try:
+            with shell.started(words, job.scratch, self._environment(given), prompt) as process:
+                self._follow(process, session, mailbox, before)
+        finally:
+            self._bill(session, before)
+        return session
+
+    def _follow(self, process: shell.Command, session: Session, mailbox: Mailbox, before: Usage) -> None:
+        job, rest, tail, size, looked = session.job, b"", b"", 0, time.monotonic()
+        for chunk in process.output():
+            *lines, rest = (rest + chunk).split(b"\n")
+            tail, size = (tail + chunk)[-2000:], size + len(chunk)
+            for line in lines:
+                self._read(line, session)
+            if session.hopeless:
+                return
+            if size > _MAX_OUTPUT_BYTES:
+                raise CutShort(f"it printed more than {_MAX_OUTPUT_BYTES >> 20} MiB")
+            mailbox.serve()
+            if time.monotonic() - looked > _LOOK_SECONDS:
+                self._bill(session, before)
+                job.check_limits(self.config.try_time)
+                looked = time.monotonic()
+        self._read(rest, session)
+        if status := process.status:
+            session.error = session.error or f"exit status {status}: {tail.decode(errors='replace')}"
+        elif not session.hopeless:
+            session.error = ""
+
+    def _read(self, line: bytes, session: Session) -> None:
+        with suppress(LookupError, TypeError, AttributeError):  # an event in a form that is new to us
+            if line.strip():
+                self.program.read(line.decode(errors="replace"), session)
+
+    def _bill(self, session: Session, before: Usage) -> None:
+        with suppress(LookupError, TypeError, AttributeError):
+            self.program.look(session)
+        if before + session.usage != session.job.usage:
+            session.job.bill(before + session.usage)
+
+    def _recover(self, session: Session, failures: int) -> None:
+        job, fault = session.job, faults.classify(session.error)
+        words = f"the {self.name} failed: {both_ends(one_line(redact(session.error)), 600)}"
+        job.check_limits(self.config.try_time)
+        if fault in faults.FATAL:
+            remedy = self.program.key_remedy if fault is Fault.KEY else faults.QUOTA_REMEDY
+            raise UsageError(f"Stopped, because {fault.value}: {words}\n{remedy}")
+        if fault is not Fault.BUSY and failures >= TRIES:
+            if fault is Fault.OTHER and not self._has_worked:
+                raise UsageError(
+                    f"Stopped, because {words}\nRun it by hand to see why, or try `sandbox_read`."
+                )
+            raise (CutShort if fault is Fault.OVERFLOW else Outage)(words)
+        pause = faults.backoff(failures)
+        job.warn(f"{words} Trying again in {pause:.0f} s.")
+        job.pause(pause)
+
+    def _wrapper(self, job: Job, given: Path) -> tuple[list[str], Path | None]:
+        """Also where the program's own folder is."""
+        home, moved = self.program.home, {}
+        readable = [given, *self.program.installed_files()]
+        writable = [job.scratch, shell.cache(), *self.sandbox.writable]
+        if home and self.sandbox.program:
+            moved[home.path] = job.folder / f"home-{time.time_ns()}"
+            moved[home.path].mkdir()
+            readable += [home.path / name for name in home.settings]
+            writable += [path for name in home.login if (path := home.path / name).exists()]
+        shell.cache().mkdir(parents=True, exist_ok=True)
+        wrapper = self.sandbox.wrapper(writable, readable, moved=moved, network=True)
+        return wrapper, moved.get(home.path, home.path) if home else None
+
+    def _environment(self, given: Path) -> dict[str, str]:
+        own = (_NETWORK, self.program.variables)
+        names = [
+            name
+            for name in os.environ
+            if name in self.config.agent_env or any(p.fullmatch(name) for p in own)
+        ]
+        variables = (
+            shell.environment() | {name: os.environ[name] for name in names} | self.program.environment()
+        )
+        return variables | {"HOME": str(Path.home()), "PATH": f"{given}{os.pathsep}{variables['PATH']}"}

@@ -1,0 +1,52 @@
+import pytest
+
+from harness import cycle
+from harness.agents.drivers import faults
+from harness.config import Config
+from harness.sandbox import REMEDY, open_sandbox
+from harness.workspace import Workspace
+from tests.agents.server import Server
+from tests.loop.conftest import autoresearch, root, run, runner, spawn  # noqa: F401
+
+KEY = "a-secret-of-the-test-1234"
+
+
+@pytest.fixture(autouse=True)
+def surroundings(monkeypatch, tmp_path):
+    monkeypatch.setenv("AUTORESEARCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(faults, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(cycle, "REST_SECONDS", (0.0,))
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with Server() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        yield server
+
+
+@pytest.fixture
+def configure(root):  # noqa: F811
+    def configure(**settings):
+        lines = {"profile_champions": "no", **settings}
+        (root / "autoresearch.yaml").write_text("".join(f"{key}: {value}\n" for key, value in lines.items()))
+
+    return configure
+
+
+@pytest.fixture
+def tries(autoresearch, root):  # noqa: F811
+    """Runs so many tries with no advisor, and returns the state."""
+
+    def tries(count=1, *flags, code=0):
+        tries.output = autoresearch("run", "--advisor", "none", "--max-experiments", count, *flags, code=code)
+        return Workspace(root).state
+
+    return tries
+
+
+@pytest.fixture
+def sandbox(tmp_path):
+    if lack := open_sandbox(tmp_path, Config()).lack:
+        pytest.skip(f"{lack}. {REMEDY}")
