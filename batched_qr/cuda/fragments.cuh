@@ -100,36 +100,39 @@ struct RowQuarter {
   }
 };
 
+// The loops below take independent products in turn, because each must wait for the last one into the same sum.
+
 // sum[p][q] += (column groups 2p and 2p + 1 of a)^T * (column group q of b).
 template <bool SPLIT> DEVICE void add_inner(float4 (&sum)[2][4], const TileHalves& a, const TileHalves& b) {
-  UNROLL for (int p = 0; p < 2; ++p)
-    UNROLL for (int q = 0; q < 4; ++q) {
-      auto product = [&](float4& d, const u32 (&x)[4][2], const u32 (&y)[4][2]) {
-        mma(d.x, d.y, d.z, d.w, x[2 * p][0], x[2 * p + 1][0], x[2 * p][1], x[2 * p + 1][1], y[q][0], y[q][1]);
-      };
-      float4& to = sum[p][q];
-      if (SPLIT) {  // Truncation would bias a long sum, so the tensor cores get short ones, small terms first.
-        float4 d = {};
-        product(d, a.lo, b.hi), product(d, a.hi, b.lo), product(d, a.hi, b.hi);
-        to.x += d.x, to.y += d.y, to.z += d.z, to.w += d.w;
-      } else {
-        product(to, a.hi, b.hi);
+  UNROLL for (int q = 0; q < 4; ++q) {
+    float4 d[2] = {};
+    auto product = [&](const u32 (&x)[4][2], const u32 (&y)[4][2]) {
+      UNROLL for (int p = 0; p < 2; ++p) {
+        float4& to = SPLIT ? d[p] : sum[p][q];
+        mma(to.x, to.y, to.z, to.w, x[2 * p][0], x[2 * p + 1][0], x[2 * p][1], x[2 * p + 1][1], y[q][0], y[q][1]);
       }
+    };
+    // Truncation would bias a long sum, so split products go into short ones, small terms first.
+    if (SPLIT) product(a.lo, b.hi), product(a.hi, b.lo);
+    product(a.hi, b.hi);
+    UNROLL for (int p = 0; p < 2 && SPLIT; ++p)
+      sum[p][q].x += d[p].x, sum[p][q].y += d[p].y, sum[p][q].z += d[p].z, sum[p][q].w += d[p].w;
+  }
+}
+
+// d[p][s] += y[p] * b[s], where b[k][s] is the block that meets column group k of y[p].
+template <bool LOW, int P, int S>
+DEVICE void add_products(float4 (&d)[P][S], const SquareRows (&y)[P], const u32 (&b)[4][S]) {
+  UNROLL for (int k = 0; k < 4; k += 2)
+    UNROLL for (int i = 0; i < P * S; ++i) {
+      const auto& a = LOW ? y[i / S].lo : y[i / S].hi;
+      float4& to = d[i / S][i % S];
+      mma(to.x, to.y, to.z, to.w, a[0][k], a[1][k], a[0][k + 1], a[1][k + 1], b[k][i % S], b[k + 1][i % S]);
     }
 }
+constexpr bool HI = false, LO = true;
 
-// d += y * b, where b[k] is the block that meets column group k of y.
-DEVICE void add_product(float4& d, const u32 (&y)[2][4], u32 b0, u32 b1, u32 b2, u32 b3) {
-  mma(d.x, d.y, d.z, d.w, y[0][0], y[1][0], y[0][1], y[1][1], b0, b1);
-  mma(d.x, d.y, d.z, d.w, y[0][2], y[1][2], y[0][3], y[1][3], b2, b3);
-}
-
-// The same, for rows 8s .. 8s + 7 of a tile whose blocks are transposed.
-DEVICE void add_product(float4& d, const u32 (&y)[2][4], const u32 (&b)[4][2], int s) {
-  add_product(d, y, b[0][s], b[1][s], b[2][s], b[3][s]);
-}
-
-// The part of a tile that one such product covers.
+// The part of a tile that d[p][s] covers, when b is a tile whose blocks are transposed.
 DEVICE float4 quarter(const Tile& tile, int p, int s) {
   return make_float4(tile.x[2 * p][2 * s], tile.x[2 * p][2 * s + 1],
                      tile.x[2 * p + 1][2 * s], tile.x[2 * p + 1][2 * s + 1]);

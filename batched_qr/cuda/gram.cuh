@@ -92,7 +92,7 @@ struct LowerUpper {
     auto& posted = shared().board.steps[step & 1];
     posted.top[lane][warp] = b[0];
     b[0] = lane == CREW * step + warp;
-    if (lane / CREW == step) store_floats(posted.columns[warp][lane % CREW], b);
+    if (lane >> 2 == step) store_floats(posted.columns[warp][lane & 3], b);
   }
 
   DEVICE void advance(int step) {

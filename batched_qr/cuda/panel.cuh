@@ -78,26 +78,29 @@ template <bool SPLIT> DEVICE void form_v(Block& c, const Task& task, u32 reach, 
   UNROLL for (int q = 0; q < 4; ++q) done[q] = tile_column(q) >= first && tile_column(q) < end;
   UNROLL for (int i = 0; i < TILES; ++i)
     if (reach >> i & 1) {
-      TileHalves b = to_halves<SPLIT>(c[i]);
-      UNROLL for (int s = 0; s < 2; ++s) {
-        UNROLL for (int q = 0; q < 4; ++q) {
-          b.hi[q][s] = transpose_block(b.hi[q][s]);
-          if (SPLIT) b.lo[q][s] = transpose_block(b.lo[q][s]);
+      constexpr int AT_ONCE = SPARE_REGISTERS < 96 ? 1 : 2;
+      const TileHalves p = to_halves<SPLIT>(c[i]);
+      UNROLL for (int top = 0; top < 2; top += AT_ONCE) {
+        u32 hi[4][AT_ONCE], lo[4][AT_ONCE];
+        UNROLL for (int k = 0; k < 4 * AT_ONCE; ++k) {
+          hi[k % 4][k / 4] = transpose_block(p.hi[k % 4][top + k / 4]);
+          if (SPLIT) lo[k % 4][k / 4] = transpose_block(p.lo[k % 4][top + k / 4]);
         }
-        UNROLL for (int p = 0; p < 2; ++p) {
-          float4 d = {}, old = quarter(c[i], p, s);
-          if (SPLIT) add_product(d, u[p].hi, b.lo, s);
-          add_product(d, u[p].lo, b.hi, s), add_product(d, u[p].hi, b.hi, s);
-          if (!done[2 * p]) d.x = old.x, d.y = old.y;
-          if (!done[2 * p + 1]) d.z = old.z, d.w = old.w;
-          set_quarter(c[i], p, s, d);
+        float4 d[2][AT_ONCE] = {};
+        add_products<LO>(d, u, hi);
+        if (SPLIT) add_products<HI>(d, u, lo);
+        add_products<HI>(d, u, hi);
+        UNROLL for (int k = 0; k < 4 * AT_ONCE; ++k) {
+          const int q = k % 4, r = 2 * (top + k / 4);
+          const float4 x = d[q / 2][k / 4];
+          if (done[q]) c[i].x[q][r] = q % 2 ? x.z : x.x, c[i].x[q][r + 1] = q % 2 ? x.w : x.y;
         }
       }
     }
   if (task.in_diagonal_warp())
     UNROLL for (int q = 0; q < 4; ++q)
       UNROLL for (int r = 0; r < 4; ++r)
-        if (done[q] && 16 * warp_id() + tile_row(r) <= tile_column(q)) c[0].x[q][r] = 0.f;
+        if (done[q] && 16 * task.warp + tile_row(r) <= tile_column(q)) c[0].x[q][r] = 0.f;
 }
 
 // Stores the reflectors before `end`, for the other tasks once they are `complete`, and this warp's part of V^T V.
@@ -116,7 +119,7 @@ DEVICE void store_v(const Block& c, const Job& job, const Task& task, u32 reach,
       if (i == 0 && task.in_diagonal_warp())
         UNROLL for (int q = 0; q < 4; ++q)
           UNROLL for (int s = 0; s < 2; ++s) {
-            int gap = tile_column(q) < end ? tile_column(q) - 16 * warp_id() - tile_row(2 * s) : -1;
+            int gap = tile_column(q) < end ? tile_column(q) - 16 * task.warp - tile_row(2 * s) : -1;
             v.hi[q][s] |= pack_halves(gap == 0 ? V_SCALE : 0.f, gap == 1 ? V_SCALE : 0.f);
           }
       if (complete) store_tile(job.v_hi[index + task.tile(i)], v.hi);
@@ -170,9 +173,9 @@ DEVICE void retire_rows(Tile& tile, int first, int end, float restore) {
 
 // Warps lend their serial work the registers of some tiles.
 constexpr int SERIAL_REGISTERS = 80;  // knob: group=panel device=cuda values=64,80,96
-template <class Work> DEVICE void with_spare_registers(Block& c, Work work) {
+template <class Work> DEVICE void with_spare_registers(Block& c, int warp, Work work) {
   constexpr int SHORT = SERIAL_REGISTERS - SPARE_REGISTERS;
-  float4* parked = reinterpret_cast<float4*>(shared().v[warp_id()]) + lane_id();
+  float4* parked = reinterpret_cast<float4*>(shared().v[warp]) + lane_id();
   UNROLL for (int k = 0; k < SHORT / 4; ++k) parked[32 * k] = quarter(c[k / 4], k / 2 % 2, k % 2);
   work();
   UNROLL for (int k = 0; k < SHORT / 4; ++k) set_quarter(c[k / 4], k / 2 % 2, k % 2, parked[32 * k]);
@@ -187,7 +190,7 @@ DEVICE void factor_panel(Block& c, const Job& job, const Task& task, Team& team,
     gram_matrix<SPLIT>(c, task, reach, team);
     if (boost_faint_columns(c, task, reach, pass, boost)) continue;
     if (task.warp < SERIAL_WARPS)
-      with_spare_registers(c, [&] {
+      with_spare_registers(c, task.warp, [&] {
         if (SERIAL_WARPS == CREW) factor_square<true, true>(pass, task.warp);
         else if (task.warp < CREW) factor_square<true, false>(pass, task.warp);
         else factor_square<false, true>(pass, task.warp - CREW);

@@ -14,17 +14,24 @@ template <class T> DEVICE T& shared_memory() {
   return *reinterpret_cast<T*>(bytes);
 }
 
-// The thread's number stays in a register that the optimiser cannot see into. Given threadIdx.x, it would lift
-// every address out of the loops and then spill them, or else read the number anew, slowly, for each.
-// A kernel must begin with `hold_thread_id`.
-DEVICE void hold_thread_id() {
-  asm volatile(".reg .u32 held_id; mov.u32 held_id, %tid.x; shfl.sync.bfly.b32 held_id, held_id, 0, 31, -1;");
+// The thread's and the lane's numbers stay in registers that the optimiser cannot see into. Given threadIdx.x,
+// it would lift every address out of the loops and then spill them, or else read the number anew, slowly, for each.
+// A kernel must begin with `hold_ids`.
+DEVICE void hold_ids() {
+  asm volatile(".reg .u32 held_thread, held_lane; mov.u32 held_thread, %tid.x; and.b32 held_lane, held_thread, 31;"
+               "shfl.sync.bfly.b32 held_thread, held_thread, 0, 31, -1;"
+               "shfl.sync.bfly.b32 held_lane, held_lane, 0, 31, -1;");
 }
 
 DEVICE int thread_id() {
   int id;
-  asm volatile("mov.u32 %0, held_id;" : "=r"(id));
-  __builtin_assume(id >= 0 && id < 1024);
+  asm volatile("mov.u32 %0, held_thread;" : "=r"(id));
+  return id;
+}
+
+DEVICE int lane_id() {
+  int id;
+  asm volatile("mov.u32 %0, held_lane;" : "=r"(id));
   return id;
 }
 

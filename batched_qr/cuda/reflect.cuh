@@ -64,16 +64,14 @@ DEVICE void keep(Share& w, Part part, int warp) {
 template <bool SPLIT, bool BACKWARD> DEVICE void weigh(const Share& w, const StoredSquare& t, int warp) {
   constexpr float SCALE = -1 / (SPLIT ? T_SCALE : T_SCALE * V_SCALE);
   const SquareRows rows[2] = {load_rows<true, !BACKWARD>(t, 0), load_rows<true, !BACKWARD>(t, 1)};
-  u32 hi[4], lo[4];
+  u32 hi[4][1], lo[4][1];
   UNROLL for (int h = 0; h < 4; ++h) {
-    to_halves<true>(w[2 * h] / V_SCALE, w[2 * h + 1] / V_SCALE, hi[h], lo[h]);
-    hi[h] = transpose_block(hi[h]), lo[h] = transpose_block(lo[h]);
+    to_halves<true>(w[2 * h] / V_SCALE, w[2 * h + 1] / V_SCALE, *hi[h], *lo[h]);
+    *hi[h] = transpose_block(*hi[h]), *lo[h] = transpose_block(*lo[h]);
   }
+  float4 large[2][1] = {}, small[2][1] = {};
+  add_products<LO>(small, rows, hi), add_products<HI>(large, rows, hi), add_products<HI>(small, rows, lo);
   UNROLL for (int p = 0; p < 2; ++p) {
-    float4 large = {}, small = {};
-    add_product(small, rows[p].lo, hi[0], hi[1], hi[2], hi[3]);
-    add_product(large, rows[p].hi, hi[0], hi[1], hi[2], hi[3]);
-    add_product(small, rows[p].hi, lo[0], lo[1], lo[2], lo[3]);
     auto put = [&](int group, float first, float second) {
       const int at = StoredSquare::block(group, warp) + lane_id();
       u32 y_hi, y_lo;
@@ -81,8 +79,8 @@ template <bool SPLIT, bool BACKWARD> DEVICE void weigh(const Share& w, const Sto
       shared().y.hi[at] = y_hi;
       if (SPLIT) shared().y.lo[at] = y_lo;
     };
-    put(2 * p, large.x + small.x, large.y + small.y);
-    put(2 * p + 1, large.z + small.z, large.w + small.w);
+    put(2 * p, large[p]->x + small[p]->x, large[p]->y + small[p]->y);
+    put(2 * p + 1, large[p]->z + small[p]->z, large[p]->w + small[p]->w);
   }
 }
 
@@ -95,17 +93,15 @@ template <bool SPLIT> DEVICE void update(Block& c, const Reflectors& v, int warp
     UNROLL for (int i = 0; i < TILES; ++i)
       if (v.reach >> i & 1) {
         TileHalves b = load_v<SPLIT, true>(v, warp, i);
-        UNROLL for (int p = 0; p < AT_ONCE; ++p)
-          UNROLL for (int s = 0; s < 2; ++s) {
-            float4 x = quarter(c[i], first + p, s), d = {};
-            if (SPLIT) {
-              add_product(d, y[p].lo, b.hi, s), add_product(d, y[p].hi, b.lo, s), add_product(d, y[p].hi, b.hi, s);
-              x.x += d.x / V_SCALE, x.y += d.y / V_SCALE, x.z += d.z / V_SCALE, x.w += d.w / V_SCALE;
-            } else {
-              add_product(x, y[p].hi, b.hi, s);
-            }
-            set_quarter(c[i], first + p, s, x);
-          }
+        float4 d[AT_ONCE][2] = {};
+        if (SPLIT) add_products<LO>(d, y, b.hi), add_products<HI>(d, y, b.lo);
+        UNROLL for (int k = 0; k < 2 * AT_ONCE && !SPLIT; ++k) d[k / 2][k % 2] = quarter(c[i], first + k / 2, k % 2);
+        add_products<HI>(d, y, b.hi);
+        UNROLL for (int k = 0; k < 2 * AT_ONCE; ++k) {
+          float4 x = quarter(c[i], first + k / 2, k % 2), e = d[k / 2][k % 2];
+          x.x += e.x / V_SCALE, x.y += e.y / V_SCALE, x.z += e.z / V_SCALE, x.w += e.w / V_SCALE;
+          set_quarter(c[i], first + k / 2, k % 2, SPLIT ? x : e);
+        }
       }
   }
 }

@@ -26,8 +26,9 @@ inline double2 make_double2(double x, double y) { return {x, y}; }
 
 struct Index { u32 x; };
 template <class T> T* settled(T* p) { return p; }
-inline void hold_thread_id() {}
+inline void hold_ids() {}
 inline int thread_id() { return emulator::self->thread; }
+inline int lane_id() { return thread_id() % 32; }
 #define blockIdx Index{emulator::self->block->index}
 
 template <class To, class From> To reinterpret(From from) {
