@@ -20,7 +20,7 @@ from harness.protocols import Progress
 from harness.results import Case, Check, Evaluation, Outcome, Profile, Request, Step, Timing, to_json
 
 _THE_FILE = Case("the file", {})
-_STEADY = 1.2  # two times of one call that differ by more are followed by a third
+_SUSPECT, _RETIMINGS = 1.2, 2  # in the audit, a call this much slower than usual is timed again
 
 
 class _Passed(NamedTuple):
@@ -57,6 +57,7 @@ class Session:
         self._profiles: list[Profile] = []
         self._notes: list[str] = []
         self._seconds: dict[str, float] = {}
+        self._usual_us: dict[str, float] = {}  # of the audit's first input of each shape
         self._candidate: Entrant | None = None
         self._library: LibraryTrial | None = None
         self._printed = ""
@@ -177,15 +178,16 @@ class Session:
             self._drop_library()
 
     def _audit(self, case: Case) -> _Passed:
-        """The first call is the one judged. It may compile, so the time is the best of two or three."""
-        candidate = self._entrant()
-        candidate.stage(self._bench.ask("generate", cases=[case.args]))
+        """The first call is the one judged. If it seems slow, it may have compiled or been disturbed."""
+        candidate, shipment = self._entrant(), self._bench.ask("generate", cases=[case.args])
+        candidate.stage(shipment)
         first = candidate.run(collect=True)
-        shares = candidate.verify(first, [case.args])
-        times = [first.us, candidate.run(collect=False).us]
-        if max(times) > _STEADY * min(times):
-            times.append(candidate.run(collect=False).us)
-        return _Passed(shares, min(times))
+        shares, us, shape = candidate.verify(first, [case.args]), first.us, repr(shipment["layout"])
+        for _ in range(_RETIMINGS):
+            if us > _SUSPECT * self._usual_us.get(shape, 0):
+                us = min(us, candidate.run(collect=False).us)
+        self._usual_us.setdefault(shape, us)
+        return _Passed(shares, us)
 
     def _benchmark(self, case: Case) -> _Passed:
         rival = self._kept.rival if self._rival_source is not None else None

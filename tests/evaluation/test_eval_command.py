@@ -27,20 +27,15 @@ def test_json_against_a_rival_and_nothing_written(run, kernel, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["slow.py", "submission.py"]
 
 
-def test_the_gate_file_fails_a_kernel_with_status_1(run, kernel, tmp_path):
-    (tmp_path / "k.py").write_text(kernel("if len(a) == 41: a = a * 2"))
+def test_a_package_fails_the_gate_file_and_its_library_with_status_1(run, kernel, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/entry.py").write_text(kernel("if len(a) == 41: a = a * 2"))
+    (tmp_path / "mine/__init__.py").write_text("from torch import geqrf\nqr = None\n")
     (tmp_path / "gate.txt").write_text("batch=41,n=3\n")
-    done = run("k.py", "--no-timing", "--keep-going", "--seed", "1")
+    done = run("mine", "--no-timing", "--keep-going", "--seed", "1")
     assert done.returncode == 1
     assert "test: 15 of 15 passed" in done.stdout and "incorrect in gate --cases batch=41,n=3" in done.stdout
-
-
-def test_a_package_is_packed_and_its_library_is_checked(run, kernel, tmp_path):
-    (tmp_path / "mine").mkdir()
-    (tmp_path / "mine/entry.py").write_text(kernel().replace("os, sys, time, ", ""))
-    (tmp_path / "mine/__init__.py").write_text("from torch import geqrf\nqr = None\n")
-    done = run("mine", "--no-timing", "--no-tests")
-    assert done.returncode == 1 and "error in library qr(8x32x32): TypeError" in done.stdout
+    assert "error in library qr(8x32x32): TypeError" in done.stdout
 
 
 @pytest.mark.parametrize("name", ["absent.py", "empty"])

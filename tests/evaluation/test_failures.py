@@ -38,7 +38,7 @@ def test_a_file_that_does_not_import(evaluate, case, name):
     source, outcome, words = BROKEN_FILES[name]
     result = evaluate(source, tests=(case(), case(n=5)), keep_going=True)
     assert (result.outcome, len(result.checks)) == (outcome, 1)
-    assert words in result.message
+    assert words in result.message and "importlib" not in result.message
 
 
 @pytest.mark.parametrize("name", BROKEN_CALLS)

@@ -36,6 +36,7 @@ def test_a_case_may_name_its_family():
         ("n=3,case=wavy", "one of dense"),
         ("n=3,bach=2", "no key 'bach'"),
         ("n=3,scale=nan", "scale must be"),
+        ("n=3,odd=huge,scale=1e30", "huge has scales of its own"),
         ("n=60000,batch=9", "at most"),
         ("batch=5", "needs its size"),
     ],

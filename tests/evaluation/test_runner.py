@@ -175,7 +175,7 @@ def test_a_wrapper_surrounds_candidates_and_a_lost_checker_is_no_verdict(kernel,
 
 
 def test_bad_set_up_names_its_cause(tmp_path):
-    with pytest.raises(UsageError, match="Choose one of"):
+    with pytest.raises(UsageError, match="Unknown runner 'modem'"):
         make_runner("modem")
     with pytest.raises(UsageError, match="no-such-sandbox"):
         make_runner("cpu", cache=tmp_path, wrapper=["no-such-sandbox"]).device()

@@ -1,5 +1,6 @@
 """Answering the harness: a line of JSON in, a line of JSON out."""
 
+import importlib
 import json
 import os
 import re
@@ -62,7 +63,7 @@ def _classify(error: BaseException, method: str) -> Outcome:
 
 def _explain(error: BaseException, hide_harness: bool) -> str:
     """The exception first, then the innermost frames that are the candidate's business."""
-    hidden = ("<frozen", str(Path(__file__).parents[2])) if hide_harness else ()
+    hidden = ("<frozen", importlib.__file__, str(Path(__file__).parents[2])) if hide_harness else ()
     frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(hidden)]
     own = [frame for frame in frames if frame.filename.startswith(f"{tempfile.gettempdir()}/")]
     causes = [error, *filter(None, [error.__cause__])]

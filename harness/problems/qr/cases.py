@@ -25,6 +25,7 @@ HARD_FAMILIES = (
     *("repeated", "pairs", "zerocols", "zerorows", "zero", "constant", "identity", "permutation"),
     *("lower", "kahan", "rotatedkahan", "hilbert", "growing", "wildcols", "wildrows", "huge", "tiny"),
 )
+SELF_SCALED_FAMILIES = ("medley", "wildcols", "wildrows", "huge", "tiny")
 NOT_FINITE_FAMILIES = ("nan", "inf")
 # In a medley, each matrix has a contest family, a cond and a scale of its own.
 FAMILIES = (*CONTEST_FAMILIES, "medley", *SPECTRUM_FAMILIES, *HARD_FAMILIES, *NOT_FINITE_FAMILIES)
@@ -99,7 +100,7 @@ _GATE_SCALES = (1e-30, 1e-12, 1e12, 1e30)
 
 
 def make_case(batch: int, n: int, family: str, cond: int, seed: int, **extras: Argument) -> Case:
-    details = "".join(f" {key}={value}" for key, value in extras.items())
+    details = "".join(f" {key}={value:{'g' if key == 'scale' else ''}}" for key, value in extras.items())
     args: dict[str, Argument] = {"batch": batch, "n": n, "cond": cond, "seed": seed, "case": family}
     return Case(f"{batch}x{n} {family} cond={cond}{details}", args | extras)
 

@@ -66,6 +66,11 @@ class QRProblem:
         given = _DEFAULTS | dict(args)
         for key, value in given.items():
             _validate(key, value)
+        for family in (given["case"], given.get("odd")) if "scale" in given else ():
+            if family in cases.SELF_SCALED_FAMILIES:
+                raise UsageError(
+                    f"{family} has scales of its own, which scale could take out of FP32's range."
+                )
         batch, n, cond, seed = (int(given.pop(key)) for key in _WHOLE_NUMBERS)
         if batch * n * n > _MAX_ELEMENTS:
             raise UsageError(f"A case holds at most 2^32 elements, and {batch}x{n}x{n} is more.")
