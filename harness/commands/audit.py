@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from harness.commands.eval import KERNEL_HELP
+from harness.commands.eval import JsonOption, KernelArgument, TimeoutOption
 from harness.commands.shared import RunnerOption
 from harness.config import load_config
 from harness.errors import UsageError
@@ -32,17 +32,15 @@ _CASES_HELP = "Only the inputs that match a filter (n=512, or n=512,case=band). 
 
 def command(
     ctx: typer.Context,
-    file: Annotated[Path | None, typer.Argument(help=KERNEL_HELP)] = None,
+    file: KernelArgument = None,
     parts: Annotated[list[str] | None, typer.Option("--part", "-p", help=_PART_HELP)] = None,
     cases: Annotated[list[str] | None, typer.Option("--cases", "-c", help=_CASES_HELP)] = None,
     gate: Annotated[bool, typer.Option(help="Add the inputs that fail to the workspace's gate.txt.")] = True,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="A line for each input.")] = False,
     runner: RunnerOption = None,
     seed: Annotated[int, typer.Option(help="Draws the inputs of every part but the grid.")] = 0,
-    timeout: Annotated[
-        float | None, typer.Option(min=0.01, help="Seconds for the import, and for a call.")
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    timeout: TimeoutOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Check a file on the public audit's grid and on harder inputs."""
     workspace = ctx.obj

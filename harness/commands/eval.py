@@ -33,14 +33,20 @@ _CASES_HELP = (
     "An index (3, or 0,1,2), a filter (n=512) or a case of your own (batch=4,n=100,case=band,cond=2,seed=7). "
     "May be repeated."
 )
-KERNEL_HELP = "A file, or a package's folder, which is packed. The workspace's submission.py by default."
+_KERNEL_HELP = "A file, or a package's folder, which is packed. The workspace's submission.py by default."
 _LOG_WIDTH = 160
 _UNLESS_CASES = "On unless --cases is given."
+
+KernelArgument = Annotated[Path | None, typer.Argument(help=_KERNEL_HELP)]
+TimeoutOption = Annotated[
+    float | None, typer.Option(min=0.01, help="Seconds for the import, and for a call.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def command(
     ctx: typer.Context,
-    file: Annotated[Path | None, typer.Argument(help=KERNEL_HELP)] = None,
+    file: KernelArgument = None,
     cases: Annotated[list[str] | None, typer.Option("--cases", "-c", help=_CASES_HELP)] = None,
     against: Annotated[Path | None, typer.Option(help="A rival file, timed interleaved.")] = None,
     tests: Annotated[bool | None, typer.Option(help=f"The problem's tests. {_UNLESS_CASES}")] = None,
@@ -56,10 +62,8 @@ def command(
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="List every check.")] = False,
     runner: RunnerOption = None,
     seed: Annotated[int | None, typer.Option(help="Fixes the gate and the timed inputs.")] = None,
-    timeout: Annotated[
-        float | None, typer.Option(min=0.01, help="Seconds for the import, and for a case.")
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    timeout: TimeoutOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Test and time a file, beside the baseline or a rival."""
     workspace = ctx.obj
