@@ -61,11 +61,13 @@ DEVICE void fill(const Job& job, const Task& task, float value) {
 }
 
 template <bool SPLIT> DEVICE void work(Block& c, const Job& job, const Task& task, Team& team, const Care& care) {
+  forget_addresses();
   apply_earlier_panels<SPLIT>(c, job, task, team);
   const bool factors = has_panel(job, task);
   if (factors) factor_panel<SPLIT>(c, job, task, team, care.growth, care.is_zero);
   else team.leave();
 
+  forget_addresses();
   const u32 holds_v = factors ? task.reach(job, task.block) : 0;
   const ColumnScales undo(-care.exponent);
   store_columns(job, task, [&](int i) {

@@ -102,14 +102,16 @@ struct RowQuarter {
 
 // The loops below take independent products in turn, because each must wait for the last one into the same sum.
 
-// sum[p][q] += (column groups 2p and 2p + 1 of a)^T * (column group q of b).
-template <bool SPLIT> DEVICE void add_inner(float4 (&sum)[2][4], const TileHalves& a, const TileHalves& b) {
-  UNROLL for (int q = 0; q < 4; ++q) {
+// sum[p][q] += (column groups 2p and 2p + 1 of a)^T * (column group first + q of b).
+template <bool SPLIT, int Q>
+DEVICE void add_inner(float4 (&sum)[2][Q], const TileHalves& a, const TileHalves& b, int first = 0) {
+  UNROLL for (int q = 0; q < Q; ++q) {
     float4 d[2] = {};
     auto product = [&](const u32 (&x)[4][2], const u32 (&y)[4][2]) {
       UNROLL for (int p = 0; p < 2; ++p) {
         float4& to = SPLIT ? d[p] : sum[p][q];
-        mma(to.x, to.y, to.z, to.w, x[2 * p][0], x[2 * p + 1][0], x[2 * p][1], x[2 * p + 1][1], y[q][0], y[q][1]);
+        mma(to.x, to.y, to.z, to.w, x[2 * p][0], x[2 * p + 1][0], x[2 * p][1], x[2 * p + 1][1],
+            y[first + q][0], y[first + q][1]);
       }
     };
     // Truncation would bias a long sum, so split products go into short ones, small terms first.

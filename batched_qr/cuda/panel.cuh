@@ -36,11 +36,11 @@ template <bool SPLIT> DEVICE void gram_matrix(const Block& c, const Task& task, 
   __syncthreads();
   if (task.warp < CREW) {
     const bool shares_top = TEAMS && lowest_member(task.block) < team.members - 1;
-    float* own_top = shared().own.top[0] + 8 * thread_id();
+    float* own_top = shared().own.top[8 * task.warp] + 8 * lane_id();
     Share x;
     if (shares_top) ++team.tops.round;
     if (shares_top && task.has_diagonal()) load_floats(x, own_top), team.tops.post(x, task.member);
-    sum_partials(x);
+    sum_partials(x, task.warp);
     team.sum(x, lowest_member(task.block));
     store_total(x, task.warp);
     if (shares_top)  // The sender reads it back too, since the mail costs a bit.
@@ -134,9 +134,9 @@ DEVICE void store_v(const Block& c, const Job& job, const Task& task, u32 reach,
 // The crew builds T, publishes a complete panel, and gives the new rows of R their signs and their true size.
 template <bool SPLIT>
 DEVICE void finish_pass(const Job& job, const Task& task, Team& team, const Pass& pass, int end, float restore) {
-  const int lane = lane_id(), row = thread_id() >> 2;
+  const int lane = lane_id(), row = 8 * task.warp + (lane >> 2);
   Share products;
-  sum_partials(products);
+  sum_partials(products, task.warp);
   team.sum(products, lowest_member(task.block));
   store_total(products, task.warp);
   sync_first_warps<CREW>();
@@ -147,7 +147,8 @@ DEVICE void finish_pass(const Job& job, const Task& task, Team& team, const Pass
     const u32 index = panel_index(job, task.matrix, task.member, task.block);
     t.store(job.t[index], row, lane & 3);
     sync_first_warps<CREW>();
-    if (thread_id() == 0) store_release(job.status + index, READY | (live ? LIVE : 0) | (SPLIT ? HAS_LO : 0));
+    if (task.warp == 0 && lane == 0)
+      store_release(job.status + index, READY | (live ? LIVE : 0) | (SPLIT ? HAS_LO : 0));
     if (task.warp == 1 && task.has_diagonal() && lane < end)
       job.tau[i64(task.matrix) * min(job.m, job.n) + PANEL * task.block + lane] = tau;
   }
@@ -187,8 +188,10 @@ DEVICE void factor_panel(Block& c, const Job& job, const Task& task, Team& team,
   Pass pass = {0, min(PANEL, min(job.m, job.n) - PANEL * task.block), growth};
   Boost boost = {is_zero ? BOOST_LIMIT : 0, 1.f};
   ROLLED while (pass.first < pass.width) {
+    forget_addresses();
     gram_matrix<SPLIT>(c, task, reach, team);
     if (boost_faint_columns(c, task, reach, pass, boost)) continue;
+    forget_addresses();
     if (task.warp < SERIAL_WARPS)
       with_spare_registers(c, task.warp, [&] {
         if (SERIAL_WARPS == CREW) factor_square<true, true>(pass, task.warp);
@@ -196,13 +199,17 @@ DEVICE void factor_panel(Block& c, const Job& job, const Task& task, Team& team,
         else factor_square<false, true>(pass, task.warp - CREW);
       });
     __syncthreads();
+    forget_addresses();
     const int end = pass_end(pass);
     form_v<SPLIT>(c, task, reach, pass.first, end);
+    forget_addresses();
     store_v<SPLIT>(c, job, task, reach, end, end == pass.width);
     __syncthreads();
+    forget_addresses();
     if (task.warp < CREW) finish_pass<SPLIT>(job, task, team, pass, end, boost.restore);
     __syncthreads();
     if (end < PANEL && PANEL * task.block + end < job.n) {
+      forget_addresses();
       reflect<SPLIT>(c, {task.block, 0, reach}, team, Part{pass.first, end});
       if (task.in_diagonal_warp()) retire_rows(c[0], pass.first, end, boost.restore);
       __syncwarp();

@@ -14,19 +14,21 @@ template <class T> DEVICE T& shared_memory() {
   return *reinterpret_cast<T*>(bytes);
 }
 
-// The thread's and the lane's numbers stay in registers that the optimiser cannot see into. Given threadIdx.x,
-// it would lift every address out of the loops and then spill them, or else read the number anew, slowly, for each.
-// A kernel must begin with `hold_ids`.
-DEVICE void hold_ids() {
-  asm volatile(".reg .u32 held_thread, held_lane; mov.u32 held_thread, %tid.x; and.b32 held_lane, held_thread, 31;"
-               "shfl.sync.bfly.b32 held_thread, held_thread, 0, 31, -1;"
-               "shfl.sync.bfly.b32 held_lane, held_lane, 0, 31, -1;");
-}
-
 DEVICE int thread_id() {
   int id;
-  asm volatile("mov.u32 %0, held_thread;" : "=r"(id));
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(id));
   return id;
+}
+
+// The lane's number stays in a register that the optimiser cannot see into. Given threadIdx.x, it would read the
+// number anew, slowly, for each address. A kernel must begin with this.
+DEVICE void hold_lane() {
+  asm volatile(".reg .u32 held_lane; mov.u32 held_lane, %laneid; shfl.sync.bfly.b32 held_lane, held_lane, 0, 31, -1;");
+}
+
+// Multiplies the lane's number by one. Addresses are then worked out anew, and not kept in scarce registers.
+DEVICE void forget_addresses() {
+  asm volatile("{.reg .u32 one; mov.u32 one, %nctaid.y; mul.lo.u32 held_lane, held_lane, one;}");
 }
 
 DEVICE int lane_id() {

@@ -32,7 +32,7 @@ DEVICE void fetch_panel(const Job& job, const Task& task, int t_member, const Re
     UNROLL for (int i = 0; i < 2 * TILES; ++i)
       reinterpret_cast<uint4*>(shared().v[task.warp][1])[32 * i + lane] = uint4{};
   if (task.warp >= WARPS - 4) {
-    const int at = thread_id() - (THREADS - 128);
+    const int at = 32 * (task.warp - (WARPS - 4)) + lane;
     auto from = reinterpret_cast<const uint4*>(job.t + panel_index(job, task.matrix, t_member, v.panel)) + at;
     auto to = reinterpret_cast<uint4*>(shared().t + v.side) + at;
     copy_async(to, from), copy_async(to + 128, from + 128);
@@ -46,12 +46,18 @@ template <bool SPLIT, bool TRANSPOSE> DEVICE TileHalves load_v(const Reflectors&
   return tile;
 }
 
+// Split operands may leave registers for only half of the columns at a time.
+template <bool SPLIT> constexpr int HALVES_AT_ONCE = SPLIT && SPARE_REGISTERS < 96 ? 1 : 2;
+
 // This warp's part of W = V^T C.
 template <bool SPLIT> DEVICE void project(const Block& c, const Reflectors& v, int warp) {
-  float4 sum[2][4] = {};
-  UNROLL for (int i = 0; i < TILES; ++i)
-    if (v.reach >> i & 1) add_inner<SPLIT>(sum, load_v<SPLIT, false>(v, warp, i), to_halves<SPLIT>(c[i]));
-  store_partial(warp, sum);
+  constexpr int AT_ONCE = 2 * HALVES_AT_ONCE<SPLIT>;
+  UNROLL for (int first = 0; first < 4; first += AT_ONCE) {
+    float4 sum[2][AT_ONCE] = {};
+    UNROLL for (int i = 0; i < TILES; ++i)
+      if (v.reach >> i & 1) add_inner<SPLIT>(sum, load_v<SPLIT, false>(v, warp, i), to_halves<SPLIT>(c[i]), first);
+    store_partial(warp, sum, first);
+  }
 }
 
 DEVICE void keep(Share&, Whole, int) {}
@@ -84,9 +90,9 @@ template <bool SPLIT, bool BACKWARD> DEVICE void weigh(const Share& w, const Sto
   }
 }
 
-// C^T += Y^T V^T. Split operands may leave registers for only half of the columns at a time.
+// C^T += Y^T V^T
 template <bool SPLIT> DEVICE void update(Block& c, const Reflectors& v, int warp) {
-  constexpr int AT_ONCE = SPLIT && SPARE_REGISTERS < 96 ? 1 : 2;
+  constexpr int AT_ONCE = HALVES_AT_ONCE<SPLIT>;
   UNROLL for (int first = 0; first < 2; first += AT_ONCE) {
     SquareRows y[AT_ONCE];
     UNROLL for (int p = 0; p < AT_ONCE; ++p) y[p] = load_rows<SPLIT, true>(shared().y, first + p);
@@ -109,11 +115,12 @@ template <bool SPLIT> DEVICE void update(Block& c, const Reflectors& v, int warp
 // Multiplies by the panel's Q^T, or by its Q to go BACKWARD. Going forward, members leave as the panels pass them.
 template <bool SPLIT, bool BACKWARD = false, class Extent = Whole>
 DEVICE void reflect(Block& c, const Reflectors& v, Team& team, Extent extent = {}) {
+  if (SPLIT) forget_addresses();
   project<SPLIT>(c, v, team.warp);
   __syncthreads();
   if (team.warp < CREW) {
     Share w;
-    sum_partials(w);
+    sum_partials(w, team.warp);
     team.sum(w, BACKWARD ? 0 : lowest_member(v.panel));
     keep(w, extent, team.warp);
     weigh<SPLIT, BACKWARD>(w, shared().t[v.side], team.warp);

@@ -93,7 +93,7 @@ struct Task {
   // Tasks start in ticket order and wait only for lower tickets or for their own team, so none waits
   // for ever. A wave of matrices advances block by block, which keeps their V in L2.
   DEVICE static Task take(const Job& job) {
-    hold_ids();
+    hold_lane();
     if (thread_id() == 0) shared().ticket = atomicAdd(job.ticket, 1u);
     __syncthreads();
     Task task;

@@ -11,11 +11,11 @@ DEVICE int share_column(int s, int warp) { return 8 * (lane_id() & 3) + 4 * s + 
 // round r. The last bit of every 16 bytes flips each time that a box is filled, so no fence is needed.
 struct Channel {
   static constexpr int HALF = 32 * CREW, BOX = 2 * HALF, MEMBER = 4 * BOX;  // room for two channels
-  uint4* boxes;
+  uint4* boxes;  // this thread's place in them
   u32 round = 0;
 
   DEVICE u32 stamp() const { return (round + 1) >> 1 & 1; }
-  DEVICE uint4* box(int member) const { return boxes + (member * MEMBER + (round & 1) * BOX + thread_id()); }
+  DEVICE uint4* box(int member) const { return boxes + (member * MEMBER + (round & 1) * BOX); }
 
   DEVICE void post(const Share& x, int member) const {
     UNROLL for (int i = 0; i < 2; ++i) {
@@ -55,8 +55,8 @@ struct Team {
   int first = 0;  // the lowest member that took part in the last round
 
   DEVICE Team(const Job& job, const Task& task)
-      : sums{job.mail + i64(task.ticket - task.member) * Channel::MEMBER}, tops{sums.boxes + 2 * Channel::BOX},
-        warp(task.warp), member(task.member), members(job.members) {}
+      : sums{job.mail + i64(task.ticket - task.member) * Channel::MEMBER + thread_id()},
+        tops{sums.boxes + 2 * Channel::BOX}, warp(task.warp), member(task.member), members(job.members) {}
 
   DEVICE bool alone() const { return !TEAMS || first == members - 1; }
 
@@ -87,13 +87,13 @@ struct Team {
 // The lowest member that holds rows of a panel.
 DEVICE int lowest_member(int panel) { return u32(panel) * 2 / SPAN; }
 
-DEVICE void store_partial(int warp, const float4 (&sum)[2][4]) {
-  float4* to = shared().partial[warp][0][0] + lane_id();
-  UNROLL for (int k = 0; k < 8; ++k) to[32 * k] = sum[k / 4][k % 4];
+template <int Q> DEVICE void store_partial(int warp, const float4 (&sum)[2][Q], int first = 0) {
+  float4* to = shared().partial[warp][0][first] + lane_id();
+  UNROLL for (int k = 0; k < 2 * Q; ++k) to[128 * (k / Q) + 32 * (k % Q)] = sum[k / Q][k % Q];
 }
 
-DEVICE void sum_partials(Share& x) {
-  const float* parts = &(shared().partial[0][0][0] + thread_id())->x;
+DEVICE void sum_partials(Share& x, int own_warp) {
+  const float* parts = &shared().partial[0][0][own_warp][lane_id()].x;
   UNROLL for (int warp = 0; warp < WARPS; ++warp)
     UNROLL for (int p = 0; p < 2; ++p) {
       float part[4];

@@ -26,7 +26,8 @@ inline double2 make_double2(double x, double y) { return {x, y}; }
 
 struct Index { u32 x; };
 template <class T> T* settled(T* p) { return p; }
-inline void hold_ids() {}
+inline void hold_lane() {}
+inline void forget_addresses() {}
 inline int thread_id() { return emulator::self->thread; }
 inline int lane_id() { return thread_id() % 32; }
 #define blockIdx Index{emulator::self->block->index}
