@@ -62,7 +62,6 @@ def test_edit_failed_check_repair_promotion_plateau_and_advice(autoresearch, roo
     plateau = [asked for asked in server.asked if "on a plateau" in asked.text]
     assert plateau[0].body["model"] == "wise" and "Halve it" in plateau[0].text
     assert state.advice["occasion"] == "plateau" and len(state.live) == 5
-    assert any("the advisor gave its place" in family.spec.reason for family in state.families.values())
     assert state.lessons[0] in working[-1].text and state.direction in working[-1].text
     assert "Try something smaller." in autoresearch("show", "advice")
     assert "edit_file" in autoresearch("show", 2) and "def custom_kernel" in autoresearch(

@@ -19,6 +19,7 @@ class Codex(Program):
 
     def __init__(self, model: str, effort: str, config: Config) -> None:
         words = [find("codex", "@openai/codex"), "exec", "--json", "--skip-git-repo-check"]
+        words += ["-c", "allow_login_shell=false"]  # which would reset the PATH, and lose `autoresearch`
         words += ["--sandbox", "workspace-write", *(["--model", model] if model else [])]
         super().__init__(words + (["-c", f'model_reasoning_effort="{effort}"'] if effort else []))
         folder = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex").resolve()
