@@ -25,16 +25,16 @@ class HasLibrary(Protocol):
 
 def library_files(problem: Problem, sources: Sources, *earlier: Sources) -> dict[str, str]:
     """`Request.library` for these sources. A package stays a library if an `earlier` version was one."""
-    if not isinstance(problem, HasLibrary) or not _package(sources):
+    if not isinstance(problem, HasLibrary) or not package_of(sources):
         return {}
     for version in (sources, *earlier):
-        names = re.findall(r"\w+", version.get(f"{_package(version)}/__init__.py", ""))
+        names = re.findall(r"\w+", version.get(f"{package_of(version)}/__init__.py", ""))
         if set(problem.library_exports) <= set(names):
             return dict(sources)
     return {}
 
 
-def _package(sources: Sources) -> str:
+def package_of(sources: Sources) -> str:
     return min(sources, default="").rpartition("/")[0].partition("/")[0]
 
 
@@ -43,7 +43,7 @@ class LibraryTrial:
 
     def __init__(self, bench: Bench, problem: Problem, request: Request, deadline: float) -> None:
         assert isinstance(problem, HasLibrary)
-        package = _package(request.library)
+        package = package_of(request.library)
         self.cases = problem.library_cases(bench.device.kind)
         self._bench = bench
         # Without an __init__.py, Python would prefer an installed package of the same name.

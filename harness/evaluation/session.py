@@ -11,7 +11,7 @@ from typing import NamedTuple
 from harness.evaluation.bench import Bench, CheckerOutOfMemory
 from harness.evaluation.entrant import Entrant
 from harness.evaluation.failure import Failure
-from harness.evaluation.library import LibraryTrial
+from harness.evaluation.library import LibraryTrial, package_of
 from harness.evaluation.plan import spell
 from harness.evaluation.timing import Measurement, rivals_fault
 from harness.evaluation.trace import summarise
@@ -246,7 +246,7 @@ class Session:
         return Evaluation(
             self._bench.device,
             failed.outcome if failed else Outcome.PASSED,
-            describe_failure(failed) if failed else "",
+            _describe(failed, self._request) if failed else "",
             tuple(self._checks),
             tuple(self._timings),
             tuple(self._profiles),
@@ -256,8 +256,10 @@ class Session:
         )
 
 
-def describe_failure(check: Check) -> str:
+def _describe(check: Check, request: Request) -> str:
     if check.stage == "load":
         return check.message
-    replay = "PACKAGE_FOLDER --no-timing" if check.stage == "library" else f"--cases {spell(check.case)}"
+    replay = f"--cases {spell(check.case)}"
+    if check.stage == "library":
+        replay = f"{package_of(request.library)} --no-timing"
     return f"{check.stage} {check.case.name}: {check.message}\nReplay: eval {replay}"

@@ -81,7 +81,7 @@ def test_the_candidates_own_package_is_judged_before_any_timing(
 ):
     result = evaluate(kernel(), library=files, benchmarks=(case(),))
     assert (result.outcome, result.checks[-1].stage, result.timings) == (outcome, "library", ())
-    assert words in result.message
+    assert words in result.message and result.message.endswith("Replay: eval batched_qr --no-timing")
 
 
 def test_which_sources_are_a_library():

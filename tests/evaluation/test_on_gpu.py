@@ -1,9 +1,11 @@
 """What only a GPU can show: shared device memory, event timing and faults of the device."""
 
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
+from harness.evaluation.plan import read_kernel
 from harness.results import Outcome
 from harness.runners import make_runner
 
@@ -33,3 +35,9 @@ def test_a_fault_of_the_device_spoils_only_its_case(evaluate, kernel, case):
     source = kernel("if a.shape[1] == 5: a[torch.tensor([99], device='cuda')]")
     result = evaluate(source, tests=(case(n=5), case()), keep_going=True)
     assert [check.outcome for check in result.checks] == [Outcome.CRASHED, Outcome.PASSED]
+
+
+def test_our_library_passes_its_checks_under_graph_capture_too(evaluate, kernel):
+    result = evaluate(kernel(), library=read_kernel(Path(__file__).parents[2], "batched_qr"))
+    assert result.passed, result.message
+    assert any("graph" in check.case.name for check in result.checks)
