@@ -14,6 +14,7 @@ from harness.sources import read_text
 from harness.units import format_duration, parse_count, parse_duration, plain
 
 Parser = Callable[[Any], Any]
+_QUOTED = 60  # characters of a faulty line
 _EMPTY = ("", "~", "null")
 
 
@@ -34,9 +35,13 @@ def load_yaml(path: Path) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        # The scanner finds a missing colon or quote only in a later line than the one at fault.
+        mark = (isinstance(error, yaml.scanner.ScannerError) and error.context_mark) or error.problem_mark
+        index = mark.line if mark else 0
+        line = "".join(text.split("\n")[index : index + 1]).strip()[:_QUOTED]
         raise UsageError(
-            f"{path}, line {line}: {error.problem}. Write `key: value`, and quote a value with `: ` in it."
+            f"{path}, line {index + 1}: {error.problem}, in `{line}`. "
+            "Write `key: value`, and quote a value with `: ` in it."
         ) from None
     except yaml.YAMLError as error:
         raise UsageError(f"{path} is not YAML: {str(error).splitlines()[0]}.") from None
@@ -45,7 +50,9 @@ def load_yaml(path: Path) -> Any:
 def read_fields(data: Any, parsers: Mapping[str, Parser], where: object) -> dict[str, Any]:
     """The keys of `data` that have a value, each through its parser. Errors name `where` and the key."""
     if not isinstance(data or {}, dict):
-        raise UsageError(f"{where}: expected lines of `key: value`, with a space after the colon.")
+        raise UsageError(
+            f"{where}: expected lines of `key: value`, with a space after the colon, not `{str(data)[:_QUOTED]}`."
+        )
     fields: dict[str, Any] = {}
     for typed_key, value in (data or {}).items():
         key = re.sub(r"[\s-]+", "_", plain(typed_key))

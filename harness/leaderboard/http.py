@@ -1,7 +1,9 @@
 """HTTP with the popcorn CLI's login. Every failure says whether trying again can help."""
 
+import functools
 import os
 import re
+import ssl
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,7 +59,7 @@ class Service:
         if not re.fullmatch(r"https?://[^\s/?#]+(/\S*)?", self.url):
             raise UsageError(f"{variable} must be a URL that starts with https://, not `{self.url}`.")
         self._headers = {"X-Popcorn-Cli-Id": read_login()}
-        self._client = httpx.Client(timeout=_TIMEOUT_S)
+        self._client = httpx.Client(timeout=_TIMEOUT_S, verify=_certificates())
 
     def close(self) -> None:
         self._client.close()
@@ -106,6 +108,13 @@ class Service:
         if final and status != 408 and "try again later" not in detail:
             return Refused(f"The server refused ({status}): {detail}", status)
         return Unanswered(f"{self.url} failed ({status}): {detail}")
+
+
+@functools.cache
+def _certificates() -> ssl.SSLContext:
+    import httpx
+
+    return httpx.create_ssl_context()
 
 
 def _detail(response: "httpx.Response") -> str:

@@ -53,8 +53,12 @@ class ModalTransport:
         with _explained():
             function = self._start()
         with self._container(waiting):
-            with _explained():
-                call = function.spawn(order)
+            try:
+                with _explained():
+                    call = function.spawn(order)
+            except RunnerError:
+                self.close()  # Modal stops an app whose client was asleep: the retry starts another
+                raise
             deadline = time.monotonic() + _START_S + seconds
             try:
                 while time.monotonic() < deadline:
@@ -118,6 +122,8 @@ def _explained() -> Iterator[None]:
         yield
     except errors.AuthError as error:
         raise UsageError(f"Modal has no valid login. Run `modal setup`. ({error})") from None
+    except errors.ConflictError as error:
+        raise RunnerError(f"Modal has stopped the app: {error}") from None
     except (errors.InvalidError, errors.PermissionDeniedError, errors.ImageBuildError) as error:
         raise UsageError(f"Modal refused the app: {error}") from None
     except Exception as error:

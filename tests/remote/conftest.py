@@ -1,0 +1,67 @@
+import signal
+import time
+
+import pytest
+
+from harness import cli, rules
+from harness.leaderboard import waiting
+from tests.loop.scripted import make_workspace
+from tests.remote.kernelbot import LOGIN, Kernelbot
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """The leaderboard, with a login for it. Nothing here can reach the real one."""
+    kernelbot = Kernelbot()
+    for name in ("POPCORN_API_URL", "POPCORN_BREV_PROFILER_URL"):
+        monkeypatch.setenv(name, kernelbot.url)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("AUTORESEARCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(waiting, "_FIRST_POLL_S", 0.005)
+    (tmp_path / ".popcorn.yaml").write_text(f"cli_id: {LOGIN}\n")
+    yield kernelbot
+    kernelbot.shutdown()
+    kernelbot.server_close()
+
+
+@pytest.fixture
+def root(tmp_path):
+    made = make_workspace(tmp_path / "work space")
+    with (made / "autoresearch.yaml").open("a") as settings:
+        settings.write("submit_spacing: 0.001s\nagent: tuner\n")
+    return made
+
+
+@pytest.fixture
+def unguarded(monkeypatch):
+    """kernelguard costs a process a file, and has a test of its own."""
+    monkeypatch.setattr(rules, "_ask_kernelguard", lambda source: None)
+
+
+@pytest.fixture
+def autoresearch(root, capsys):
+    """The command line, in this process."""
+
+    def call(*arguments, code=0, workspace=root):
+        with pytest.raises(SystemExit) as ended:
+            cli.main(["-C", str(workspace), *map(str, arguments)])
+        printed = "".join(capsys.readouterr())
+        assert ended.value.code == code, printed
+        return printed
+
+    handler = signal.getsignal(signal.SIGTERM)
+    yield call
+    signal.signal(signal.SIGTERM, handler)
+
+
+@pytest.fixture(scope="session")
+def until():
+    def wait(condition, seconds=90):
+        deadline = time.monotonic() + seconds
+        while not (found := condition()):
+            assert time.monotonic() < deadline, "it never happened"
+            time.sleep(0.02)
+        return found
+
+    return wait
