@@ -50,9 +50,8 @@ def load_yaml(path: Path) -> Any:
 def read_fields(data: Any, parsers: Mapping[str, Parser], where: object) -> dict[str, Any]:
     """The keys of `data` that have a value, each through its parser. Errors name `where` and the key."""
     if not isinstance(data or {}, dict):
-        raise UsageError(
-            f"{where}: expected lines of `key: value`, with a space after the colon, not `{str(data)[:_QUOTED]}`."
-        )
+        found = str(data)[:_QUOTED]
+        raise UsageError(f"{where}: expected `key: value`, with a space after the colon, not `{found}`.")
     fields: dict[str, Any] = {}
     for typed_key, value in (data or {}).items():
         key = re.sub(r"[\s-]+", "_", plain(typed_key))

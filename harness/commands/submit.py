@@ -9,7 +9,6 @@ from harness import rules
 from harness.activity import Activity
 from harness.commands.shared import WhatArgument, packed_file
 from harness.config import parse_option
-from harness.evaluation.processes.environment import default_cache
 from harness.leaderboard.client import MODES, Board, Client
 from harness.leaderboard.result import PASSED
 from harness.leaderboard.submitting import Submitter, prepare
@@ -49,7 +48,7 @@ def command(
         say(f"Would send {what} ({size:,} bytes) to {board}, in {entry.mode} mode.")
         say("It keeps the server's rules. Nothing was sent.")
         return
-    with closing(Client(default_cache(), config.submit_spacing)) as client, Terminal() as terminal:
+    with closing(Client(config.submit_spacing)) as client, Terminal() as terminal:
         terminal.begin("", f"submitting {what}")
         try:
             finished, news = Submitter(workspace, client, Watcher(terminal.tell, terminal.step)).submit(

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 from harness.errors import HarnessError, UsageError
-from harness.evaluation.processes.environment import default_cache
 from harness.leaderboard.client import Board, Client
 from harness.leaderboard.submitting import Submitter, prepare
 from harness.leaderboard.waiting import Watcher
@@ -30,7 +29,7 @@ def submitting_champions(
     if config.submit_champions == "off":
         yield
         return
-    with closing(Client(default_cache(), config.submit_spacing)) as client:
+    with closing(Client(config.submit_spacing)) as client:
         follower = _Follower(Workspace(workspace.root), client, tell)
         follower.start()
         try:

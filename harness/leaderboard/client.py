@@ -1,5 +1,6 @@
 """Sending a file exactly once, waiting for its result, and finding its rank."""
 
+import os
 import re
 import secrets
 from collections.abc import Callable
@@ -40,10 +41,11 @@ def new_key() -> str:
 class Client:
     """The server takes no idempotency key, so ours is the file's name, which it lists back."""
 
-    def __init__(self, cache: Path, spacing: float) -> None:
+    def __init__(self, spacing: float) -> None:
         self._service = Service("POPCORN_API_URL", _DEFAULT_URL)
         self.url = self._service.url
-        self._stamp, self._spacing = cache / "leaderboard" / digest(self.url)[:16], spacing
+        state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+        self._stamp, self._spacing = state / "autoresearch" / f"sent-{digest(self.url)[:16]}", spacing
 
     def close(self) -> None:
         self._service.close()

@@ -89,5 +89,6 @@ class Capture:
 
 
 def _raw(folder: Path) -> dict[str, str]:
-    reports = (path for path in sorted(folder.glob("report*")) if path.stat().st_size <= _MAX_RAW_BYTES)
+    files = (path for path in sorted(folder.glob("report*")) if path.is_file() and not path.is_symlink())
+    reports = (path for path in files if path.stat().st_size <= _MAX_RAW_BYTES)
     return {path.name: base64.b64encode(path.read_bytes()).decode() for path in reports}

@@ -34,8 +34,7 @@ def make_runner(
         from harness.leaderboard.client import Board
         from harness.runners.leaderboard import LeaderboardRunner
 
-        board = Board(config.leaderboard, config.gpu)
-        return LeaderboardRunner(board, cache or default_cache(), config.submit_spacing)
+        return LeaderboardRunner(Board(config.leaderboard, config.gpu), config.submit_spacing)
     if choice == "modal":
         from harness.runners.modal import CACHE, ModalTransport
         from harness.runners.remote import RemoteRunner

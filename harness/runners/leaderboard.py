@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from harness import rules
 from harness.errors import RunnerError, UsageError
@@ -26,8 +25,8 @@ _NO_GATE = "The leaderboard runs only its own cases, so the generality gate was 
 
 
 class LeaderboardRunner:
-    def __init__(self, board: Board, cache: Path, spacing: float) -> None:
-        self._board, self._cache, self._spacing = board, cache, spacing
+    def __init__(self, board: Board, spacing: float) -> None:
+        self._board, self._spacing = board, spacing
         self._lock, self._rival_lock = threading.Lock(), threading.Lock()
         self._client: Client | None = None
         self._times: dict[str, tuple[float, Result]] = {}
@@ -133,7 +132,7 @@ class LeaderboardRunner:
 
     def _connect(self) -> Client:
         with self._lock:
-            self._client = self._client or Client(self._cache, self._spacing)
+            self._client = self._client or Client(self._spacing)
             return self._client
 
 

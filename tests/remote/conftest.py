@@ -17,6 +17,7 @@ def server(tmp_path, monkeypatch):
         monkeypatch.setenv(name, kernelbot.url)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("AUTORESEARCH_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(waiting, "_FIRST_POLL_S", 0.005)
     (tmp_path / ".popcorn.yaml").write_text(f"cli_id: {LOGIN}\n")

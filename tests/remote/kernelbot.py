@@ -54,7 +54,7 @@ class Kernelbot(ThreadingHTTPServer):
     def submit(self, form, board, gpu, mode):
         name, code = form["file"]
         if board not in self.boards:
-            detail = f"Internal server error while validating leaderboard/GPU: Leaderboard `{board}` does not exist."
+            detail = f"Internal server error while validating: Leaderboard `{board}` does not exist."
             raise Reply(400, f"failed to prepare submission request: 500: {detail}")
         if gpu not in self.boards[board]:
             supported = ", ".join(self.boards[board])

@@ -4,7 +4,6 @@ It builds no image. A call runs the function that the app named, in a thread of 
 """
 
 import asyncio
-import importlib
 import pickle
 import socket
 import threading
@@ -12,6 +11,7 @@ from collections import defaultdict
 
 from grpclib import GRPCError
 from grpclib.server import Server
+from modal._runtime.user_code_imports import import_single_function_service
 from modal_proto import api_grpc
 from modal_proto import api_pb2 as pb
 
@@ -19,7 +19,7 @@ _DONE = pb.GenericResult(status=pb.GenericResult.GENERIC_STATUS_SUCCESS)
 
 
 class ModalServer:
-    """`seen` has the requests by method. `faults` has, by method, a gRPC status or a reply for the next ones."""
+    """By method, `seen` has the requests, and `faults` a gRPC status or a reply for the next ones."""
 
     def __init__(self):
         self.seen, self.faults, self._calls = defaultdict(list), defaultdict(list), []
@@ -91,7 +91,7 @@ class ModalServer:
 
     def _call(self, packed):
         defined = self.seen["FunctionCreate"][-1].function
-        function = getattr(importlib.import_module(defined.module_name), defined.function_name)
+        function = import_single_function_service(defined, None)._user_defined_callable  # as a container does
         arguments, _ = pickle.loads(packed.args)
         self._calls.append(self._loop.run_in_executor(None, function, *arguments))
         return {"function_call_id": f"fc-{len(self._calls) - 1}", "pipelined_inputs": [{"input_id": "in-1"}]}

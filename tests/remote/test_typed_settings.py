@@ -15,7 +15,8 @@ def written(path, text):
 
 
 def test_settings_as_people_type_them(tmp_path):
-    text = "Goal: 1,200 µs\nRUNNER: Modal\nModal-Max-Time: 1h 30 min\nmodal gpu: h100\nSubmit_Champions: YES\nGPU: b200\n"
+    text = "Goal: 1,200 µs\nRUNNER: Modal\nModal-Max-Time: 1h 30 min\n"
+    text += "modal gpu: h100\nSubmit_Champions: YES\nGPU: b200\n"
     written(tmp_path / "autoresearch.yaml", text + "Leaderboard: QR_v2\nproblem: ./Problems/Eigh_py\n")
     config = load_config(tmp_path)
     assert (config.goal.target_us, config.runner, config.modal_max_time) == (1200, "modal", 5400)
@@ -48,7 +49,7 @@ def test_a_family_as_people_type_it(tmp_path):
     assert read_idea(written(path, "IDEA: Below 1,200 µs\nRole: Near Miss\n")) == Idea(
         "wide", "Below 1,200 µs", "near-miss"
     )
-    with pytest.raises(UsageError, match="unknown key `rol`. Did you mean `role`"):
+    with pytest.raises(UsageError, match=r"unknown key `rol`\. Did you mean `role`"):
         read_idea(written(path, "idea: x\nrol: exploit\n"))
     with pytest.raises(UsageError, match="`idea: Fuse: panel and update`"):
         read_idea(written(path, "idea: Fuse: panel and update\n"))
