@@ -86,16 +86,16 @@ def _submit_mode(value: Any) -> str:
     )
 
 
+def _gpu(value: Any) -> str:
+    """In the server's spelling, to which it holds: B200, L4x4, B200_Nebius."""
+    card, joint, host = _name(value).partition("_")
+    return re.sub(r"(?<=\d)X(?=\d+$)", "x", card.upper()) + joint + host.capitalize()
+
+
 def _name(value: Any) -> str:
     if not re.fullmatch(r"\w[\w.-]*", name := typed.text(value)):
         raise UsageError(f"`{name}` is not a name: use letters, digits, `_` and `-`.")
     return name
-
-
-def parse_positive(value: Any) -> int:
-    if (count := parse_count(typed.text(value))) < 1:
-        raise UsageError(f"`{value}` must be 1 or more.")
-    return count
 
 
 def _prices(value: Any) -> dict[str, Price]:
@@ -108,8 +108,7 @@ def _sandbox(value: Any) -> str:
     return "auto" if plain(typed.text(value)) == "auto" else "yes" if typed.flag(value) else "no"
 
 
-parse_effort = typed.one_of("none", "minimal", "low", "medium", "high", "xhigh", "max")
-
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _PARSERS: dict[str, typed.Parser] = {
     "problem": lambda value: typed.text(value) if "/" in typed.text(value) else plain(_name(value)),
     "package": _name,
@@ -120,16 +119,18 @@ _PARSERS: dict[str, typed.Parser] = {
     "max_time": lambda value: parse_duration(typed.text(value)),
     "profile_champions": typed.flag,
     **dict.fromkeys(("model", "base_url", "advisor", "advisor_model", "advisor_base_url"), typed.text),
-    **dict.fromkeys(("effort", "advisor_effort"), parse_effort),
-    **dict.fromkeys(("jobs", "max_steps", "max_reply_tokens"), parse_positive),
-    **dict.fromkeys(("reply_time", "try_time"), lambda value: parse_duration(typed.text(value))),
+    **dict.fromkeys(("effort", "advisor_effort"), typed.one_of(*_EFFORTS)),
+    "jobs": typed.count(1, 64),
+    "max_steps": typed.count(1, 10_000),
+    "max_reply_tokens": typed.count(16, 10_000_000),
+    **dict.fromkeys(("reply_time", "try_time"), typed.duration()),
     **dict.fromkeys(("sandbox_read", "sandbox_write", "agent_env"), typed.texts),
     "max_cost": lambda value: parse_cost_limit(typed.text(value)),
     "api": typed.one_of("auto", "responses", "chat"),
     "prices": _prices,
     "sandbox": _sandbox,
     "leaderboard": lambda value: _name(value).lower(),
-    "gpu": lambda value: re.sub(r"(?<=\d)X(?=\d+$)", "x", _name(value).upper()),  # as in L4x4
+    "gpu": _gpu,
     "submit_champions": _submit_mode,
     "submit_spacing": typed.duration(),
     "modal_gpu": lambda value: _name(value).upper(),

@@ -30,7 +30,6 @@ def make_runner(
 
         return machine_pool("cuda" if choice == "local" else choice, cache, wrapper)
     if choice == "leaderboard":
-        from harness.evaluation.processes.environment import default_cache
         from harness.leaderboard.client import Board
         from harness.runners.leaderboard import LeaderboardRunner
 

@@ -2,7 +2,7 @@ import codecs
 
 import pytest
 
-from harness.config import load_config
+from harness.config import load_config, parse_option
 from harness.errors import UsageError
 from harness.records import Idea
 from harness.variants import read_idea
@@ -42,6 +42,11 @@ def test_a_mistake_names_its_key(tmp_path, line, words):
     written(tmp_path / "autoresearch.yaml", line + "\n")
     with pytest.raises(UsageError, match=words):
         load_config(tmp_path)
+
+
+@pytest.mark.parametrize("gpu", ["B200", "L4x4", "MI355X", "MI300x8", "B200_Nebius"])
+def test_a_gpu_gets_the_servers_spelling(gpu):
+    assert parse_option("gpu", gpu.lower()) == parse_option("gpu", gpu.upper()) == gpu
 
 
 def test_a_family_as_people_type_it(tmp_path):
