@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+TOOLS := .scratch/tools
 
 # `make run` works here, so that the repository's own journal and champion stay as they are.
 DEMO ?= .scratch/demo
@@ -17,6 +18,7 @@ test: $(READY)
 	$(BIN)/pytest -q -n 2
 
 soak: $(READY)
+	-test -d $(TOOLS)/node_modules || npm install --silent --prefix $(TOOLS) @openai/codex @anthropic-ai/claude-code
 	$(BIN)/pytest -q -m soak
 
 lint: $(READY)
@@ -30,6 +32,7 @@ format: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/status.py
+	$(BIN)/python -m benchmarks.cycle
 
 setup: $(READY)
 

@@ -1,6 +1,7 @@
 """Times the harness's own share of a cycle on the real kernel, late in a long log, and sizes the brief.
 
-The agent and the runner answer at once. Packing, kernelguard, the brief and every write are real.
+The agent and the runner answer at once. Packing, the brief and every write are real. kernelguard, the
+leaderboard's own filter, runs once a cycle in a process of its own, and is timed apart.
 
 Usage: python -m benchmarks.cycle [EXPERIMENTS ...]
 """
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from itertools import pairwise
@@ -18,6 +20,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.status import COMMAND, made_up_events
+from harness import rules
 from harness.agents.assignment import Assignment
 from harness.agents.brief import SIZE
 from harness.agents.coder import Coder
@@ -25,6 +28,7 @@ from harness.budgets import Budget
 from harness.journal import FORMAT
 from harness.lab import Lab
 from harness.loop import Loop
+from harness.pack import pack
 from harness.protocols import Progress
 from harness.results import Device, Evaluation, Request, Timing
 from harness.views.progress import Terminal
@@ -72,6 +76,7 @@ def run(root: Path, cycles: int) -> InstantDriver:
 
 
 def main(counts: Sequence[int]) -> None:
+    rules.has_kernelguard, guard = (lambda: False), rules.has_kernelguard
     print(f"{'experiments':>12} {'median':>9} {'best':>9} {'brief':>8}")
     for count in counts:
         with tempfile.TemporaryDirectory() as folder:
@@ -85,6 +90,10 @@ def main(counts: Sequence[int]) -> None:
             driver = run(root, CYCLES + 1)
         seconds = [later - earlier for earlier, later in pairwise(driver.moments)]
         print(f"{count:>12,} {median(seconds):>7.3f} s {min(seconds):>7.3f} s {driver.longest_brief:>8,}")
+    rules.has_kernelguard = guard
+    source = pack(Path(__file__).parents[1] / "batched_qr")
+    seconds = timeit.repeat(lambda: rules.refusal(source), number=1, repeat=5)
+    print(f"{'kernelguard':>12} {median(seconds):>7.3f} s {min(seconds):>7.3f} s")
 
 
 if __name__ == "__main__":

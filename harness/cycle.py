@@ -42,7 +42,7 @@ class Cycles:
         except (SourceError, CutShort) as reason:
             job_files.settle(self.workspace, job.id)
             self.lab.pass_over(Attempt(family.name, "", {}, task=start.task, job=job.id), str(reason))
-            self.idle += 1
+            self.idle, self._outages = self.idle + 1, 0
         else:
             self._outages = 0
             self.idle = 0 if self.lab.judge(attempt) else self.idle + 1

@@ -29,7 +29,7 @@ class CutShort(Exception):
 
 
 class Outage(CutShort):
-    """The fault is the model's server's, and says nothing about the family."""
+    """The model cannot be had, for want of its server or of money. That says nothing about the family."""
 
 
 class Crew:
@@ -145,7 +145,7 @@ class Job:
 
     def check_limits(self, seconds: float) -> None:
         if (left := self.money_left()) is not None and left <= 0:
-            raise CutShort("the cost budget is spent")
+            raise Outage("the cost budget is spent")
         if self.seconds > seconds:
             raise CutShort("its time was up")
 

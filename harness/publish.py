@@ -25,6 +25,7 @@ class Publisher:
         self._logged: int | None = None
         self._submitted = 0
         self._followed = ""
+        self._settled: dict[str, object] = {}
 
     def publish(self) -> list[UsageError]:
         """Returns the errors in family files that people edited."""
@@ -34,7 +35,7 @@ class Publisher:
             self._follow(champion)
             self._followed = champion.sources
         self._write_log()
-        return sync_variants(self.workspace)
+        return sync_variants(self.workspace, self._settled)
 
     def _write_log(self) -> None:
         experiments, path = self.workspace.state.experiments, self.workspace.root / "log.md"

@@ -1,5 +1,6 @@
 """variants/<family>/: written from the journal, except that an edit to family.yaml is taken into it."""
 
+import os
 from dataclasses import asdict, astuple
 from functools import cache
 from pathlib import Path
@@ -9,7 +10,7 @@ import yaml
 from harness import families, patches, typed
 from harness.errors import UsageError
 from harness.files import write_atomically
-from harness.records import ROLES, STATES, Family, Idea
+from harness.records import RETIRED, ROLES, STATES, Family, Idea
 from harness.sources import digest, read_text
 from harness.workspace import Workspace
 
@@ -23,20 +24,37 @@ _PARSERS: dict[str, typed.Parser] = {
 }
 
 
-def sync_variants(workspace: Workspace) -> list[UsageError]:
-    """Take in edits, and bring the folders up to date. A file with an error is left alone, and reported."""
+def sync_variants(workspace: Workspace, settled: dict[str, object] | None = None) -> list[UsageError]:
+    """Take in edits, and bring the folders up to date. A file with an error is left alone, and reported.
+
+    A caller that keeps `settled` between calls spares the reading of thousands of retired families.
+    """
     folder, errors, faulty = workspace.root / "variants", [], set()
-    for path in sorted(folder.glob("*/family.yaml")):
+    known, settled = workspace.state.families, {} if settled is None else settled
+    names = {*(os.listdir(folder) if folder.is_dir() else ()), *known}
+    names = {name for name in names if name not in known or settled.get(name) != _mark(folder, known[name])}
+    for path in filter(Path.is_file, (folder / name / "family.yaml" for name in sorted(names))):
         try:
             _take_in(workspace, path)
         except UsageError as error:
             errors.append(error)
             faulty.add(path.parent.name)
-    for family in workspace.state.families.values():
+    for family in (known[name] for name in names & known.keys()):
         if family.name not in faulty:
             write_atomically(folder / family.name / "family.yaml", _render(family.spec))
         _write_best(workspace, family, folder / family.name / "best.patch")
+        if family.spec.state == RETIRED and family.name not in faulty:
+            settled[family.name] = _mark(folder, family)
     return errors
+
+
+def _mark(folder: Path, family: Family) -> object:
+    """Changes when the family or its file does."""
+    try:
+        found = os.stat(f"{folder}/{family.name}/family.yaml")
+    except OSError:
+        return "missing"
+    return family.spec, family.best and family.best.sources, found.st_mtime_ns, found.st_size, found.st_ino
 
 
 def read_idea(path: Path) -> Idea:

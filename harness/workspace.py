@@ -1,5 +1,6 @@
 """A workspace: its settings, its journal, and the state that the journal implies."""
 
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,12 @@ PRIVATE = ".autoresearch"  # locks and scratch copies: nothing that needs keepin
 
 def is_workspace(root: Path) -> bool:
     return any((root / name).is_file() for name in (CONFIG, JOURNAL, SUBMISSION))
+
+
+@lru_cache(maxsize=16)
+def _packed(files: tuple[tuple[str, str], ...], header: str) -> str:
+    """A cycle asks for the champion and the candidate several times each."""
+    return pack_sources(dict(files), header)
 
 
 class Workspace:
@@ -48,7 +55,7 @@ class Workspace:
         self.refresh()
 
     def pack(self, sources: Sources) -> str:
-        return pack_sources(sources, self.config.header)
+        return _packed(tuple(sources.items()), self.config.header)
 
     def working_sources(self) -> Sources:
         if sources := read_sources(self.root, self.config.package):

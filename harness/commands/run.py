@@ -10,7 +10,7 @@ from harness.activity import Activity
 from harness.agents.choice import Team, make_team, remember, remembered
 from harness.budgets import Budget
 from harness.commands.shared import RunnerOption, open_lab
-from harness.config import parse_effort, parse_positive
+from harness.config import parse_option
 from harness.errors import UsageError
 from harness.goal import parse_goal
 from harness.knobs import find_knobs
@@ -47,7 +47,7 @@ def command(
     workspace = Workspace(ctx.obj)
     state = workspace.state
     flags = _given(agent=agent, model=model, base_url=base_url, advisor=advisor, advisor_model=advisor_model)
-    flags |= _given(effort=effort and parse_effort(effort), jobs=jobs and parse_positive(jobs))
+    flags |= _given(effort=effort, jobs=jobs)
     if agent is None and state.unfinished_budget():
         flags = remembered(workspace.private) | flags
     config = replace(workspace.config, **flags)
@@ -87,8 +87,8 @@ def command(
     say(f"\n{status.render(status.facts(workspace))}\n\nThe log: {workspace.root / 'log.md'}")
 
 
-def _given(**flags: Any) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value}
+def _given(**flags: str | None) -> dict[str, Any]:
+    return {name: parse_option(name, text) for name, text in flags.items() if text is not None}
 
 
 def _introduce(team: Team) -> None:

@@ -14,6 +14,7 @@ from harness.records import Experiment, Family
 from harness.spend import Usage, format_usd
 from harness.state import State
 from harness.units import format_change, format_duration, format_us
+from harness.views.submission import summary
 from harness.views.text import one_line, say, table
 from harness.workspace import Workspace
 
@@ -72,6 +73,7 @@ def facts(workspace: Workspace) -> Facts:
         "budget": state.run and state.run.get("budget"),
         "spent": asdict(state.spent),
         "spend": _spend(workspace),
+        "submission": next(reversed(state.submissions.values()), None),
         "steering": [note["text"] for note in state.steering],
         "advice": state.advice and {"direction": state.direction, "lessons": state.lessons},
         "ended": state.outcome and state.outcome.get("reason"),
@@ -131,6 +133,8 @@ def _lines(facts: Facts) -> Iterator[str]:
         yield f"          and {_work(job)}"
     if (usage := Usage(**facts["spend"]["usage"])).tokens:
         yield f"Spend     {_spending(usage, facts)}"
+    if facts["submission"]:
+        yield f"Sent      {summary(facts['submission'])}"
     for note in facts["steering"][-3:]:
         yield f"Steering  {one_line(note, 100)}"
     if facts["advice"] and facts["advice"]["direction"]:

@@ -52,6 +52,7 @@ class Model:
             api_key=key or "none", base_url=base_url or None, timeout=config.reply_time, max_retries=0
         )
         self._api: Responses | Chat = Chat() if config.api == Chat.name else Responses()
+        self._may_lack_responses = config.api == "auto" and self._client.base_url.host != "api.openai.com"
         self._refused: set[str] = set()  # options that the server does not take
         self._answered = False
         self.name = name or self._only_model()
@@ -130,7 +131,7 @@ class Model:
                 ):
                     self._refused.add(option)
                     return f"`{option}` is left out from now on"
-        may_switch = self.config.api == "auto" and not self._answered and isinstance(api, Responses)
+        may_switch = self._may_lack_responses and not self._answered and isinstance(api, Responses)
         if may_switch and failure.status in _NO_SUCH_API and "model_not_found" not in failure.words:
             self._api = Chat()
             return "Chat Completions is used from now on"

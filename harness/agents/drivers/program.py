@@ -13,6 +13,8 @@ from harness.errors import UsageError
 from harness.jobs import Job
 from harness.spend import Usage
 
+_LAST_WORDS = 1000  # characters of a command's output that are taken as its message
+
 
 @dataclass
 class Session:
@@ -54,7 +56,7 @@ class Program:
 
     def read(self, line: str, session: Session) -> None:
         session.job.transcript.add("output", line)
-        session.words = line.strip() or session.words
+        session.words = f"{session.words}\n{line}".strip()[-_LAST_WORDS:]
 
     def look(self, session: Session) -> None:
         """Called now and then while it runs, and once after."""

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from harness import scratch
+from harness import scratch, typed
 from harness.agents.protocol import Brief
 from harness.agents.tools.tool import Parameter, Tool
 from harness.errors import UsageError
@@ -14,6 +14,7 @@ from harness.units import format_change, format_us
 from harness.views.profile import text_digest
 
 _CASES = Parameter("cases", "Benchmarks, by index (`3`) or arguments (`n=512`).", list, required=False)
+_DEPTH = Parameter("tool", "`ncu` for hardware counters, or `nsys`. Slow: give one case.", required=False)
 
 
 class Measuring:
@@ -32,7 +33,7 @@ class Measuring:
                 "profile",
                 "Show where the kernel's time goes, on the given cases or all.",
                 self.profile,
-                [_CASES],
+                [_CASES, _DEPTH],
             ),
         ]
 
@@ -52,12 +53,13 @@ class Measuring:
         ]
         return "\n".join([f"Right on these cases, and {judgement.reason}.", *lines])
 
-    def profile(self, cases: list[str] | None = None) -> str:
+    def profile(self, cases: list[str] | None = None, tool: str = "") -> str:
+        tool = tool and typed.one_of("ncu", "nsys")(tool)
         with self.job.turn():
             lab, (_, source) = self.lab, self._packed()
             chosen = select_cases(lab.problem, lab.benchmarks, cases or ())
             evaluation = lab.runner.evaluate(
-                Request(lab.problem.spec, source, profile=chosen), lab.observer.step
+                Request(lab.problem.spec, source, profile=chosen, tool=tool), lab.observer.step
             )
         return text_digest(_passing(evaluation))
 
