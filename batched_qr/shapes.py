@@ -4,14 +4,13 @@ from typing import NamedTuple
 
 from batched_qr.driver import Device
 
-WARPS_192 = 4  # knob: group=small device=cuda values=4,8
-WARPS_384 = 8  # knob: group=small device=cuda values=4,8
+WARPS_192 = 8  # knob: group=small device=cuda values=4,8,12
+WARPS_384 = 12  # knob: group=small device=cuda values=8,12
 WARPS_512 = 8  # knob: group=batch device=cuda values=4,8
-WARPS_1024 = 16  # knob: group=batch device=cuda values=8,16
+WARPS_1024 = 8  # knob: group=batch device=cuda values=8,16
 TEAM_ROWS = 1024  # knob: group=team device=cuda values=512,1024
 TEAM_WARPS = 8  # knob: group=team device=cuda values=8,16
-MOST_WARPS = 16  # knob: group=small device=cuda values=16,24
-WAVE_PANELS = 8  # knob: group=wave device=cuda values=5,8,12,16
+WAVE_PANELS = 10  # knob: group=wave device=cuda values=6,8,10,16
 
 _RESERVED_SHARED = 1024  # bytes that the driver keeps for each thread block
 
@@ -32,9 +31,9 @@ class Shape(NamedTuple):
         return 2048 * self.warps * self.tiles + 4096 * self.warps + 16912
 
     def resident(self, device: Device) -> int:
-        """Thread blocks per SM, with 64 registers a thread beside its tiles."""
-        by_registers = 65536 // (32 * self.warps * (16 * self.tiles + 64))
-        return min(by_registers, MOST_WARPS // self.warps, device.shared_per_sm // (self.shared_bytes + _RESERVED_SHARED))
+        """Thread blocks per SM, at no fewer than 128 registers a thread."""
+        by_registers = 65536 // (32 * self.warps * max(128, 16 * self.tiles + 64))
+        return min(by_registers, device.shared_per_sm // (self.shared_bytes + _RESERVED_SHARED))
 
 
 def _holding(rows: int, warps: int) -> Shape:
