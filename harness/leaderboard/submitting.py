@@ -13,7 +13,7 @@ from harness.lab import KernelFailed
 from harness.leaderboard.client import Board, Client, new_key
 from harness.leaderboard.http import Refused
 from harness.leaderboard.result import NOT_RUN, PASSED, Result
-from harness.leaderboard.waiting import Watcher
+from harness.leaderboard.waiting import Stuck, Watcher
 from harness.sources import digest
 from harness.verdict import rounded
 from harness.views import submission as view
@@ -98,6 +98,9 @@ class Submitter:
                 raise
             message = f"It was deleted, or belongs to another login. {refusal}"
             self._record(submission["key"], DONE, outcome=NOT_RUN, message=message)
+            return submission
+        except Stuck as error:
+            self._record(submission["key"], DONE, outcome=NOT_RUN, message=str(error))
             return submission
         except RunnerError as error:
             raise RunnerError(f"{error} Submit again to take up submission {submission['number']}.") from None

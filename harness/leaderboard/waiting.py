@@ -20,6 +20,10 @@ _JOB_S = 3 * 3600.0  # the server ends a job after half an hour, but its queue h
 _RATE_LIMITS = 5  # in a row: a board can allow no submissions at all
 
 
+class Stuck(RunnerError):
+    """The server answers, but its job never ends."""
+
+
 @dataclass(frozen=True)
 class Watcher:
     """`step` is called at least once a second during a wait, and may raise to end it."""
@@ -79,4 +83,4 @@ def polls(ask: Callable[[], T], describe: Callable[[T], str], watcher: Watcher) 
         detail = latest
         watcher.pause(interval, "leaderboard", detail)
         interval = min(2 * interval, _LAST_POLL_S)
-    raise RunnerError(f"The server has not finished the job in {format_duration(_JOB_S)}.")
+    raise Stuck(f"The server has not finished the job in {format_duration(_JOB_S)}.")

@@ -1,5 +1,6 @@
 """Evaluating on the user's own machines or Slurm cluster, through a Dask scheduler."""
 
+import itertools
 import threading
 import time
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 from harness.errors import RunnerError, UsageError
 from harness.runners.remote import Message
 from harness.units import format_duration
+from harness.views.text import warn
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -78,7 +80,8 @@ class DaskTransport:
     def _await_workers(self, client: "Client", needs: Message | None, waiting: Callable[[str], None]) -> bool:
         """Returns whether any worker declares its GPUs."""
         began = time.monotonic()
-        while True:
+        remedy = f"Start one for each GPU: dask worker {self._address} --resources {_RESOURCE}=1"
+        for looks in itertools.count():
             try:
                 if client.status != "running":
                     raise OSError("the connection closed")
@@ -87,14 +90,14 @@ class DaskTransport:
                 raise self._lost(client, error) from None
             declared = any(worker["resources"].get(_RESOURCE, 0) >= 1 for worker in workers)
             if declared or (workers and not needs):
-                return declared
+                break
             if time.monotonic() - began > self._patience:
-                raise UsageError(
-                    f"The Dask scheduler has had no worker for {format_duration(self._patience)}. "
-                    f"Start one for each GPU: dask worker {self._address} --resources {_RESOURCE}=1"
-                )
+                raise UsageError(f"Dask has had no worker for {format_duration(self._patience)}. {remedy}")
+            if not looks:
+                warn(f"Waiting for a Dask worker. {remedy}")
             waiting("waiting for a worker")
             time.sleep(min(_POLL_S, self._patience))
+        return declared
 
     def _lost(self, client: "Client", error: Exception) -> RunnerError:
         """The next call connects anew."""

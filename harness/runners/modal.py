@@ -10,6 +10,7 @@ from harness.config import CONFIG, Config
 from harness.errors import RunnerError, UsageError
 from harness.runners.remote import Message
 from harness.units import format_duration
+from harness.views.text import warn
 
 CACHE = "/cache"
 _POLL_S = 1.0
@@ -83,7 +84,8 @@ class ModalTransport:
         with self._lock:
             if self._function is None:
                 app, function = build(self._config)
-                self._running.enter_context(app.run())  # the first time, this builds the image
+                warn("Starting on Modal. The first time, it builds an image, which takes minutes.")
+                self._running.enter_context(app.run())
                 self._function = function
             return self._function
 

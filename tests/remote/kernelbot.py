@@ -109,7 +109,7 @@ class Kernelbot(ThreadingHTTPServer):
 
     def profile_job(self, number):
         form = self.profiled[int(number)]
-        if not form.setdefault("polled", []).append(1) and len(form["polled"]) == 1:
+        if form.pop("queued", False):
             return 200, {"status": "queued", "queue_position": 2}
         if self.job_status != "succeeded":
             return 200, {"status": self.job_status, "error": "ncu found no kernel"}
@@ -191,7 +191,7 @@ class _Handler(BaseHTTPRequestHandler):
             case "GET", "submissions", _, _:
                 return server.standings()
             case "POST", "profile":
-                server.profiled.append(self._form(content))
+                server.profiled.append(self._form(content) | {"queued": True})
                 return 202, {"job_id": str(len(server.profiled) - 1)}
             case "GET", "jobs", number:
                 return server.profile_job(number)

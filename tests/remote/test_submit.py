@@ -223,6 +223,14 @@ def test_a_deleted_submission_does_not_block_the_next(autoresearch, server):
     assert "Submission 102" in autoresearch("submit")
 
 
+def test_a_job_that_never_ends_does_not_block_the_next(autoresearch, server, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(server, "held", True)
+        patch.setattr(waiting, "_JOB_S", 0.05)
+        assert "has not finished the job" in autoresearch("submit", code=1)
+    assert "Submission 102" in autoresearch("submit")
+
+
 def test_a_file_with_a_result_is_sent_again_only_on_request(autoresearch, server):
     autoresearch("submit")
     assert "earlier result" in autoresearch("submit") and len(server.submissions) == 1
