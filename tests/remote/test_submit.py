@@ -260,5 +260,5 @@ def test_a_closed_board_does_not_stop_the_loop(autoresearch, server, root, monke
     monkeypatch.setattr(shared, "make_runner", lambda *_, **__: ScriptedRunner(GPU))
     with (root / "autoresearch.yaml").open("a") as settings:
         settings.write("submit_champions: test\nleaderboard: old\n")
-    assert autoresearch("run", "--max-experiments", 4).count("The board is closed") == 1
+    assert autoresearch("run", "--max-experiments", 4).count("No more champions are submitted") == 1
     assert len(Workspace(root).state.experiments) == 5
