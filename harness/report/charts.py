@@ -59,10 +59,13 @@ def progress(state: State, links: bool = True) -> str:
         if crowned := history.champions(timed):
             numbers, scores = [*(e.number for e in crowned), last + 0.4], _scores([*crowned, crowned[-1]])
             axes.step(numbers, scores, where="post", color=_INK, linewidth=2, label="champion", zorder=2.5)
+        elif state.champion and state.champion.score:  # promoted on another device, and measured again here
+            axes.axhline(state.champion.score, color=_INK, linewidth=2, label="champion")
+            crowned = [state.champion]
         if failed := [e for e in experiments if e.verdict == FAILED]:
             floor = {"transform": axes.get_xaxis_transform(), "marker": "|", "linewidths": 1}
             _dots(axes, failed, [0.02] * len(failed), links, color=_GREY, label="failed", **floor)
-        shown = _scores(timed)
+        shown = _scores([*timed, *crowned[-1:]])
         if (goal := state.progress()) and not goal.goal.shape:
             axes.axhline(
                 goal.target_us, color=_GOAL, linestyle="--", label=f"goal, {format_us(goal.target_us)}"
