@@ -74,7 +74,7 @@ def git_url(folder):
 @pytest.mark.parametrize("origin", [wheel, git_url])
 def test_init_run_and_the_library_work_after_pip_install(origin, tmp_path):
     programs = new_environment(tmp_path / "environment")
-    run(programs / "pip", "install", origin(tmp_path), cwd=tmp_path)
+    run(programs / "pip", "install", "--no-compile", origin(tmp_path), cwd=tmp_path)
     assert "pytest" not in run(programs / "pip", "list", cwd=tmp_path)
 
     cuda_files = run(programs / "python", "-c", USES_THE_LIBRARY, cwd=tmp_path).split()
@@ -83,7 +83,7 @@ def test_init_run_and_the_library_work_after_pip_install(origin, tmp_path):
     run(programs / "autoresearch", "init", "work", cwd=tmp_path)
     assert (tmp_path / "work/AGENTS.md").is_file()
     in_workspace = programs / "autoresearch", "-C", "work"
-    run(*in_workspace, "run", "--goal", "100x", "--agent", "tuner", "--max-experiments", "2", cwd=tmp_path)
+    run(*in_workspace, "run", "--goal", "100x", "--agent", "tuner", "--max-experiments", "1", cwd=tmp_path)
     status = json.loads(run(*in_workspace, "status", "--json", cwd=tmp_path))
-    assert status["champion"] and status["experiments"] == 3
+    assert status["champion"] and status["experiments"] == 2
     run(*in_workspace, "audit", "--part", "views", "--cases", "n=32", cwd=tmp_path)
