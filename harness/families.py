@@ -35,8 +35,9 @@ def family_name(text: str) -> str:
 def find(workspace: Workspace, name: str) -> Family:
     families = workspace.state.families
     if (family := families.get(name.strip().lower())) is None:
-        hint = typed.suggest(name.lower(), [family.name for family in workspace.state.live] or families)
-        raise UsageError(f"There is no family `{name}`. {hint} `autoresearch family new` opens one.")
+        names = [family.name for family in workspace.state.live] or families
+        hint = f"{typed.suggest(name.lower(), names)} " if names else ""
+        raise UsageError(f"There is no family `{name}`. {hint}`autoresearch family new` opens one.")
     return family
 
 

@@ -15,7 +15,7 @@ from harness.protocols import Runner
 from harness.publish import Publisher
 from harness.records import FAILED, PROBED, Experiment
 from harness.results import Case, Outcome, Request, Step
-from harness.sources import SourceError, Sources, digest, snapshot_id
+from harness.sources import SUBMISSION, SourceError, Sources, digest, snapshot_id
 from harness.workspace import Workspace
 
 T = TypeVar("T")
@@ -167,7 +167,10 @@ class Lab:
     def why_not_new(self, sources: Sources, file_hash: str, promote: bool = False) -> str | None:
         champion = self.state.champion
         if champion and champion.hash == file_hash:
-            return f"the packed file is the champion's (experiment {champion.number}), unchanged"
+            same = f"the packed file is the champion's (experiment {champion.number}), unchanged"
+            if list(sources) == [SUBMISSION] or snapshot_id(sources) == champion.sources:
+                return same
+            return None if promote else f"{same}. `try --promote` records an edit that packing leaves out"
         earlier = self.state.judged.get((file_hash, self.device.name, self.device.toolchain, self.case_set))
         # The library is not in the packed file, so other sources with the same file may have mended it.
         mended = earlier and earlier.reason.startswith("library ") and earlier.sources != snapshot_id(sources)

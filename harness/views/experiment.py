@@ -33,21 +33,22 @@ def time_rows(experiment: Experiment) -> list[list[str]]:
     return rows
 
 
-def evidence(experiment: Experiment) -> str:
+def evidence(experiment: Experiment, separator: str = "; ") -> str:
     """What was checked, and how long it took."""
     e = experiment
+    phases = [f"{name} {seconds:.1f}" for name, seconds in e.phases.items() if seconds >= 0.05]
     parts = [
         ("cases passed", [f"{count} {stage}" for stage, count in e.checks.items()]),
         ("worst share of tolerance", [f"{gate} {share:.3g}" for gate, share in e.shares.items()]),
         ("model", [str(e.usage)] if e.usage else []),
-        ("seconds", [f"{e.seconds:.1f} in all", *(f"{name} {s:.1f}" for name, s in e.phases.items())]),
+        ("seconds", [f"{e.seconds:.1f} in all", *phases]),
     ]
-    return "; ".join(f"{label}: {', '.join(items)}" for label, items in parts if items)
+    return separator.join(f"{label}: {', '.join(items)}" for label, items in parts if items)
 
 
 def measurements(experiment: Experiment) -> str:
     times = [table(time_rows(experiment), TIMES_ALIGN)] if experiment.times else []
-    return "\n".join([*times, f"  {evidence(experiment)}"])
+    return "\n".join([*times, "  " + evidence(experiment, "\n  ")])
 
 
 def details(experiment: Experiment) -> str:

@@ -5,6 +5,7 @@
 
 import os
 import time
+from collections import deque
 from pathlib import Path
 
 from harness import cli, rules
@@ -99,6 +100,8 @@ def edit(path: Path, old, new):
 
 
 if __name__ == "__main__":
-    shared.make_runner = lambda *_, **__: ScriptedRunner(pause=float(os.environ.get("PAUSE", "0")))
+    scripted = ScriptedRunner(pause=float(os.environ.get("PAUSE", "0")))
+    scripted.requests = deque(maxlen=0)  # or they would pass for a leak of the harness
+    shared.make_runner = lambda *_, **__: scripted
     rules.has_kernelguard = lambda: False
     cli.main()

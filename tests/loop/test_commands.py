@@ -197,3 +197,11 @@ def test_bad_usage_names_its_cause(autoresearch, started, arguments, message):
 def test_help_lists_every_command(autoresearch):
     output = autoresearch("--help")
     assert all(f"  {name} " in output for name in ("run", "status", "eval", "family", "try", "doctor"))
+
+
+def test_an_edit_that_packing_leaves_out_is_named_and_can_be_promoted(autoresearch, root):
+    autoresearch("try", "tidy", "--idea", "Tidy up", "--note", "The start")
+    (root / "batched_qr/library.py").write_text("NOT_PACKED = 1\n")
+    assert "packing leaves out" in autoresearch("try", "tidy", "--note", "A library")
+    autoresearch("try", "tidy", "--note", "A library", "--promote")
+    assert "batched_qr/library.py" in Workspace(root).champion_sources()
