@@ -14,13 +14,19 @@ _SHAPES = re.compile(
 )
 
 
-def secrets() -> list[str]:
+def _secrets() -> list[str]:
     """The values of this process's variables that are named like keys, longest first."""
     values = (os.environ[name].strip() for name in os.environ if _NAME.search(name))
     return sorted((value for value in values if len(value) >= SHORTEST), key=len, reverse=True)
 
 
+def keys_in(text: str) -> set[str]:
+    return {secret for secret in _secrets() if secret in text} | {
+        found[0] for found in _SHAPES.finditer(text)
+    }
+
+
 def redact(text: str) -> str:
-    for secret in secrets():
+    for secret in _secrets():
         text = text.replace(secret, MASK)
     return _SHAPES.sub(MASK, text)

@@ -5,7 +5,7 @@ import re
 import stat
 from pathlib import Path
 
-from harness.redaction import secrets
+from harness.redaction import keys_in
 from harness.sources import MAX_FILE_BYTES, SUBMISSION, SourceError, Sources, is_source
 
 MAX_FILES = 500
@@ -30,9 +30,9 @@ def read(scratch: Path, start: Sources) -> Sources:
         raise SourceError(
             f"Cannot read {os.path.basename(error.filename or '')}: {error.strerror}."
         ) from None
-    for secret in secrets():
-        if holders := [name for name, text in sources.items() if secret in text]:
-            raise SourceError(f"{holders[0]} holds a key, which must not be recorded. Remove it.")
+    for name, text in sources.items():
+        if text != start.get(name) and keys_in(text) - keys_in(start.get(name, "")):
+            raise SourceError(f"{name} holds a key, which must not be recorded. Remove it.")
     return sources
 
 
