@@ -2,21 +2,19 @@
 
 import json
 import shlex
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from harness.commands.eval import JsonOption, KernelArgument, TimeoutOption
-from harness.commands.shared import RunnerOption
+from harness.commands.shared import RunnerOption, open_runner_in
 from harness.config import load_config
 from harness.errors import UsageError
 from harness.evaluation import audit
 from harness.evaluation.plan import extend_gate, read_extra_gate, read_kernel, spell
 from harness.pack import pack_sources
 from harness.problems import load_problem
-from harness.runners import make_runner
 from harness.sources import SUBMISSION
 from harness.views.audit import AuditReport, audit_json, audit_text
 from harness.views.progress import Terminal
@@ -51,8 +49,7 @@ def command(
     path = file or workspace / SUBMISSION
     source = pack_sources(read_kernel(path, config.package), config.header)
     read_extra_gate(problem, workspace)  # a typing error there shows now, not after the work
-    evaluator = make_runner(runner or config.runner, config=config)
-    with closing(evaluator), Terminal() as terminal:
+    with open_runner_in(workspace, runner) as evaluator, Terminal() as terminal:
         terminal.begin("", path.name)
         probes = audit.choose_probes(problem.audit(evaluator.device().kind, seed), parts or (), cases or ())
         evaluation = evaluator.evaluate(audit.audit_request(problem, source, probes, timeout), terminal.step)

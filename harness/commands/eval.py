@@ -5,7 +5,6 @@ import json
 import secrets
 import sys
 import time
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +12,7 @@ import typer
 from rich.console import Console
 
 from harness import rules
-from harness.commands.shared import RunnerOption
+from harness.commands.shared import RunnerOption, open_runner_in
 from harness.config import load_config
 from harness.evaluation.compare import compare, score
 from harness.evaluation.library import library_files
@@ -22,7 +21,6 @@ from harness.pack import pack_sources
 from harness.problems import load_problem
 from harness.protocols import Problem
 from harness.results import Evaluation, Limits, Outcome, Request, to_json
-from harness.runners import make_runner
 from harness.sources import SUBMISSION
 from harness.views.evaluation import print_evaluation
 from harness.views.profile import text_digest
@@ -74,8 +72,7 @@ def command(
     rival = pack_sources(read_kernel(against, config.package), config.header) if against else None
     if refusal := rules.refusal(source, guard=False):
         warn(f"The leaderboard would not take this file: {refusal}")
-    evaluator = make_runner(runner or config.runner, config=config)
-    with closing(evaluator), Terminal() as terminal:
+    with open_runner_in(workspace, runner) as evaluator, Terminal() as terminal:
         terminal.begin("", "eval")
         began = time.monotonic()
         kind = evaluator.device().kind
