@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from harness.activity import Activity
+from harness.config import Config
 from harness.evaluation.processes.environment import default_cache
 from harness.lab import Lab
 from harness.protocols import Runner
@@ -15,7 +16,7 @@ from harness.runners import RUNNERS, make_runner
 from harness.sandbox import open_sandbox
 from harness.sources import read_text
 from harness.views.progress import Terminal
-from harness.workspace import Workspace
+from harness.workspace import Workspace, is_workspace
 
 RunnerOption = Annotated[
     str | None, typer.Option("--runner", help=f"Where to evaluate: {', '.join(RUNNERS)}.")
@@ -39,13 +40,22 @@ def packed_file(workspace: Workspace, what: str) -> str:
 
 def open_runner(workspace: Workspace, name: str | None, contain: bool = False) -> closing[Runner]:
     """Candidates run in the sandbox from when a model first works in the workspace."""
-    config, cache, wrapper = workspace.config, default_cache().resolve(), []
-    if (
-        contain
-        or config.sandbox == "yes"
-        or any(experiment.job for experiment in workspace.state.experiments)
-    ):
-        wrapper = open_sandbox(workspace.root, config).wrapper([cache], gpu=True)
+    contain = contain or any(experiment.job for experiment in workspace.state.experiments)
+    return _open_runner(workspace.root, workspace.config, name, contain)
+
+
+def open_runner_in(folder: Path, name: str | None) -> closing[Runner]:
+    """The same for a folder that need not be a workspace."""
+    if is_workspace(folder):
+        return open_runner(Workspace(folder), name)
+    return _open_runner(folder, Config(), name, contain=False)
+
+
+def _open_runner(root: Path, config: Config, name: str | None, contain: bool) -> closing[Runner]:
+    cache = default_cache().resolve()
+    wrapper = (
+        open_sandbox(root, config).wrapper([cache], gpu=True) if contain or config.sandbox == "yes" else []
+    )
     return closing(make_runner(name or config.runner, config=config, cache=cache, wrapper=wrapper))
 
 

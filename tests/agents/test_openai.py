@@ -101,6 +101,7 @@ def test_a_try_lost_to_the_server_does_not_count_against_its_family(tries, serve
     ("reply", "told"),
     [
         (Say(tool="edit_file", arguments='{"path": "batched_', cut_off=True), "cut off"),
+        (Say(tool="write_file", arguments={"path": ENTRY, "text": "from"}, cut_off=True), "cut off"),
         (Say("I will now", cut_off=True), "cut off"),
         (Say(tool="edit_file", arguments="[1, 2"), "not a JSON object"),
         (call("edit-file"), "Did you mean `edit_file`"),

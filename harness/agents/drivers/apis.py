@@ -36,10 +36,6 @@ class Responses:
         items: list[Json] = [{"role": "user", "content": talk.prompt}]
         for reply in talk.replies:
             items += reply.items
-            for c in reply.calls:
-                items.append(
-                    {"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.valid_arguments}
-                )
             items += [
                 {"type": "function_call_output", "call_id": c.id, "output": c.result} for c in reply.calls
             ]
@@ -51,19 +47,32 @@ class Responses:
     def read(self, body: Json) -> Reply:
         if body.get("error") or body.get("status") == "failed":
             raise BadReply(str(body.get("error")))
-        output, usage = body["output"], body.get("usage") or {}
-        messages = [item for item in output if item["type"] == "message"]
-        parts = [part for message in messages for part in message["content"]]
-        text = _text("".join(part.get("text") or part.get("refusal") or "" for part in parts))
-        calls = [_call(item.get("call_id"), item) for item in output if item["type"] == "function_call"]
-        cut_off = body.get("status") == "incomplete"
-        # Reasoning is refused without the item that followed it, and is useless unless it is encrypted.
-        items = [item for item in output if item.get("encrypted_content") and (calls or text) and not cut_off]
-        if text:
-            phase = {"phase": messages[-1]["phase"]} if messages[-1].get("phase") else {}
-            content = [{"type": "output_text", "text": text}]
-            items.append({"type": "message", "role": "assistant", "content": content, **phase})
-        return Reply(text, calls, *_usage(usage, "input", "output"), cut_off, items)
+        output, cut_off = body["output"], body.get("status") == "incomplete"
+        reply = Reply("", [], *_usage(body.get("usage") or {}, "input", "output"), cut_off)
+        # Reasoning can be sent back only if it is encrypted and something follows it. Without it, the ids of
+        # the items that it led to must go too.
+        thoughts = [item for item in output if item["type"] == "reasoning"]
+        whole = (
+            not cut_off and output[-1:] != thoughts[-1:] and all(t.get("encrypted_content") for t in thoughts)
+        )
+        marks = ("phase", "id", "status") if whole or not thoughts else ("phase",)
+        for item in output:
+            kept = {key: item[key] for key in ("type", *marks) if item.get(key)}
+            if item["type"] == "reasoning" and whole:
+                reply.items.append(item)
+            elif item["type"] == "message":
+                text = _text(
+                    "".join(part.get("text") or part.get("refusal") or "" for part in item["content"])
+                )
+                content = [{"type": "output_text", "text": text, "annotations": []}]
+                reply.items.append(kept | {"role": "assistant", "content": content})
+                reply.text += text
+            elif item["type"] == "function_call":
+                reply.calls.append(call := _call(item.get("call_id"), item))
+                reply.items.append(
+                    kept | {"call_id": call.id, "name": call.name, "arguments": call.valid_arguments}
+                )
+        return reply
 
 
 class Chat:

@@ -40,7 +40,7 @@ class Reply:
     usage: Usage
     cache_writes: int = 0
     cut_off: bool = False
-    items: list[dict[str, Any]] = field(default_factory=list)  # reasoning and messages, to be sent back
+    items: list[dict[str, Any]] = field(default_factory=list)  # all of it, as Responses takes it back
     answer: str = ""  # what the harness said to it, apart from the calls' results
 
 

@@ -14,6 +14,7 @@ from harness.views.text import one_line
 
 MAX_MISTAKES = 6  # replies in a row in which nothing could be done
 _WARNING_STEPS = 3
+_NOT_DONE = "Error: the call was cut off, so nothing was done."
 _CUT_OFF = "Your reply was cut off at the length limit. Go on in smaller steps."
 
 
@@ -39,7 +40,12 @@ class ToolLoop:
             self._size = talk.size if len(talk.replies) == 1 else self._size
             if reply.text:
                 job.transcript.add("model", reply.text)
-            done = [self._use(tools, call, assignment) for call in reply.calls if not assignment.finished]
+            if reply.cut_off and reply.calls:
+                reply.calls[
+                    -1
+                ].result = _NOT_DONE  # a server may have closed its JSON, and half a file with it
+            calls = (call for call in reply.calls if not (call.result or assignment.finished))
+            done = [self._use(tools, call, assignment) for call in calls]
             if assignment.finished:
                 return
             if reply.cut_off:
