@@ -46,5 +46,9 @@ class Transcript:
         return self._path.with_suffix(".jsonl.gz")
 
 
+def any_kept(private: Path) -> bool:
+    return (private / _FOLDER).is_dir()
+
+
 def is_name(text: str) -> bool:
     return re.fullmatch(r"job-[0-9a-f]{12}", text) is not None

@@ -18,6 +18,7 @@ from harness.config import Config
 from harness.errors import UsageError
 from harness.files import write_atomically
 from harness.sandbox import Sandbox, open_sandbox
+from harness.units import plain
 
 AUTO, NONE, TUNER, OPENAI, CODEX, CLAUDE = "auto", "none", "tuner", "openai", "codex", "claude"
 AGENTS = (AUTO, TUNER, OPENAI, CODEX, CLAUDE)
@@ -77,7 +78,7 @@ def advising_driver(root: Path, config: Config, sandbox: Sandbox) -> Driver | No
 
 
 def _word(name: str) -> str:
-    return word if (word := name.strip().lower()) in (*AGENTS, NONE) else name
+    return word if (word := plain(name)) in (*AGENTS, NONE) else name
 
 
 def _kind(name: str, config: Config) -> str:

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from harness import transcripts
 from harness.activity import Activity
 from harness.config import Config
 from harness.evaluation.processes.environment import default_cache
@@ -40,7 +41,8 @@ def packed_file(workspace: Workspace, what: str) -> str:
 
 def open_runner(workspace: Workspace, name: str | None, contain: bool = False) -> closing[Runner]:
     """Candidates run in the sandbox from when a model first works in the workspace."""
-    contain = contain or any(experiment.job for experiment in workspace.state.experiments)
+    judged = any(experiment.job for experiment in workspace.state.experiments)
+    contain = contain or judged or transcripts.any_kept(workspace.private)
     return _open_runner(workspace.root, workspace.config, name, contain)
 
 
