@@ -28,6 +28,16 @@ DEVICE void load_columns(Block& c, const Job& job, const Task& task) {
   }
 }
 
+// One warp asks for a later task's columns to be brought into L2.
+constexpr int PREFETCH_TASKS = 32;  // knob: group=memory device=cuda values=0,16,32,64
+DEVICE void prefetch_columns(const Job& job, u32 ticket) {
+  if (!PREFETCH_TASKS || ticket + PREFETCH_TASKS >= gridDim.x || job.a_column != 1) return;
+  const Task later = Task::of(job, ticket + PREFETCH_TASKS);
+  const float* a = job.a + later.matrix * job.a_matrix + PANEL * later.block;
+  const int end = min(job.m, (later.member + 1) * ROWS);
+  ROLLED for (int row = later.member * ROWS + lane_id(); row < end; row += 32) prefetch(a + row * job.a_row);
+}
+
 // Stores value(i) as tile i.
 template <class Value> DEVICE void store_columns(const Job& job, const Task& task, Value value) {
   const u32 pitch = (job.out_columns + 3) >> 2, column = PANEL / 4 * task.block + (lane_id() >> 2);
@@ -144,11 +154,12 @@ DEVICE Care assess(const Block& c, const Job& job, const Task& task, Team& team)
   double2 part = partial_norms<false>(c);
   const bool in_range = part.x == 0. || (part.x > 0x1p-45 && part.x < 0x1p60);  // or else squares were lost
   if (!__all_sync(ALL_LANES, in_range)) part = partial_norms<true>(c);
-  shared().norms[task.warp][lane_id()] = part;
+  shared().norms[warp_id()][lane_id()] = part;
   __syncthreads();
-  if (task.warp < (TEAMS ? CREW : 1)) {
+  if (warp_id() == WARPS - 1) prefetch_columns(job, task.ticket);
+  if (warp_id() < (TEAMS ? CREW : 1)) {
     const double2 norms = column_norms(team);
-    if (task.warp == 0) shared().care[lane_id()] = judge(norms, job, task);
+    if (warp_id() == 0) shared().care[lane_id()] = judge(norms, job, task);
   }
   __syncthreads();
   Care care = shared().care[lane_id()];

@@ -76,7 +76,7 @@ template <bool SPLIT> DEVICE void work(Block& c, const Job& job, const Task& tas
     else undo.apply(tile);
     if (i == 0 && factors && task.in_diagonal_warp())
       UNROLL for (int k = 0; k < 16; ++k) {
-        const int row = 16 * task.warp + tile_row(k % 4), column = tile_column(k / 4);
+        const int row = 16 * warp_id() + tile_row(k % 4), column = tile_column(k / 4);
         const float r = undo.of[k / 4](shared().own.r[row][column]);
         if (row <= column) tile.x[k / 4][k % 4] = r;
       }

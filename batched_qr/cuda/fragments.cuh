@@ -104,7 +104,7 @@ struct RowQuarter {
 
 // sum[p][q] += (column groups 2p and 2p + 1 of a)^T * (column group first + q of b).
 template <bool SPLIT, int Q>
-DEVICE void add_inner(float4 (&sum)[2][Q], const TileHalves& a, const TileHalves& b, int first = 0) {
+DEVICE void add_inner(float4 (&sum)[2][Q], const TileHalves& a, const TileHalves& b, int first) {
   UNROLL for (int q = 0; q < Q; ++q) {
     float4 d[2] = {};
     auto product = [&](const u32 (&x)[4][2], const u32 (&y)[4][2]) {

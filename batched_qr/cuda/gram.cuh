@@ -3,14 +3,13 @@
 // R is the Cholesky factor of P^T P, with the signs that Householder would choose. If the top of P, less R,
 // has the LU factors L U, then the reflectors are the part of P U^-1 below the diagonal.
 //
-// Four warps do Cholesky, four columns a step, and four follow one step behind with LU. Lane c of the w-th
-// holds rows w, w + 4, ... of column c. Every thread factors the 4 x 4 pivot block for itself, so a step needs
-// just one barrier. Each step moves the rows up by one register: the loop stays rolled, and yet indexes no
-// register at run time.
+// Four warps do Cholesky, and four follow one step behind with LU. Each holds eight rows, with a column in each
+// lane. In a step, the warp that owns the next four rows eliminates with them and posts what it did, while the
+// others catch up with the step before.
 #pragma once
 #include "task.cuh"
 
-constexpr int STEPS = PANEL / CREW;
+constexpr int STEP = 4, STEPS = PANEL / STEP;
 constexpr int SERIAL_WARPS = WARPS < 2 * CREW ? CREW : 2 * CREW;
 
 // Columns [first, width) of the panel are still to do, and the others act as columns of I. Rounding errors grow
@@ -19,139 +18,143 @@ struct Pass {
   int first, width;
   float growth;
   DEVICE bool covers(int column) const { return column >= first && column < width; }
+  DEVICE bool is_whole() const { return width - first == PANEL; }
 };
 
-// A step's four rows, at its four columns and at this lane's own: [column][row].
-constexpr int OWN = CREW;
-using PivotRows = float[CREW + 1][CREW];
+// The rows of a step come first, so the loop over the steps stays rolled and yet indexes no register at run time.
+struct Rows {
+  const int warp, lane;
+  float x[2 * STEP];
+  bool swapped = false;
 
-DEVICE void load_pivot_rows(PivotRows& x, const float (*posted)[CREW], int step, int lane) {
-  UNROLL for (int c = 0; c <= OWN; ++c) load_floats(x[c], posted[c == OWN ? lane : CREW * step + c]);
-}
+  DEVICE int row(int i) const { return 2 * STEP * warp + i; }
+  DEVICE bool owns(int step) const { return step >> 1 == warp; }
+
+  DEVICE void swap_halves_if(bool wanted) {
+    if (!wanted) return;
+    UNROLL for (int i = 0; i < STEP; ++i) {
+      const float other = x[i + STEP];
+      x[i + STEP] = x[i], x[i] = other;
+    }
+    swapped = !swapped;
+  }
+};
 
 // Leaves R in `own.r`, without its signs and still boosted.
-struct Cholesky {
-  const int warp, lane, first;
-  float g[STEPS];
+struct Cholesky : Rows {
+  float floor;  // A pivot under this ends the pass. It is raised to it, which keeps every number finite.
 
   DEVICE void start(const Pass& pass) {
-    UNROLL for (int k = 0; k < STEPS; ++k) {
-      const int row = first / CREW * CREW + CREW * k + warp;
-      g[k] = pass.covers(lane) && pass.covers(row) ? shared().total[row][lane] : float(row == lane);
-    }
-    // A pivot under its floor ends the pass. It is raised to the floor, which keeps every number finite.
-    const float floor = shared().total[lane][lane] * reciprocal(8 * pass.growth);
-    if (warp == 0) shared().board.floor[lane] = pass.covers(lane) ? floor : 0.f;
+    UNROLL for (int i = 0; i < 2 * STEP; ++i) x[i] = shared().total[row(i)][lane];
+    floor = shared().total[lane][lane] * reciprocal(8 * pass.growth);
+    if (pass.is_whole()) return;
+    UNROLL for (int i = 0; i < 2 * STEP; ++i)
+      if (!pass.covers(lane) || !pass.covers(row(i))) x[i] = row(i) == lane;
+    if (!pass.covers(lane)) floor = 0.f;
   }
 
-  DEVICE void post(int step) { shared().board.steps[step & 1].gram[lane][warp] = g[0]; }
-
-  DEVICE void advance(int step) {
-    auto& posted = shared().board.steps[step & 1];
-    PivotRows r;
-    float floor[CREW], other[CREW];
-    load_floats(floor, shared().board.floor + CREW * step);
-    load_pivot_rows(r, posted.gram, step, lane);
+  // Returns false in the lane of a pivot that was raised.
+  DEVICE bool lead(int step, int first) {
+    swap_halves_if(step & 1);
+    const int j = STEP * step;
+    float r[STEP];
     bool sound = true;
-    UNROLL for (int t = 0; t < CREW; ++t) {
-      sound &= r[t][t] > floor[t];
-      const float root = reciprocal_root(fmaxf(r[t][t], floor[t]));
-      if (lane == CREW * step + t) r[OWN][t] = fmaxf(r[OWN][t], floor[t]);
-      UNROLL for (int c = t + 1; c <= OWN; ++c) {
-        r[c][t] *= root;
-        UNROLL for (int i = t + 1; i < CREW && i <= c; ++i) r[c][i] = fmaf(-r[i][t], r[c][t], r[c][i]);
-      }
+    UNROLL for (int t = 0; t < STEP; ++t) {
+      const float pivot = from_lane(fmaxf(x[t], floor), j + t), root = reciprocal_root(pivot);
+      const float multiple = x[t] * root * root;
+      r[t] = (lane == j + t ? pivot : x[t]) * root;
+      sound &= lane != j + t || x[t] > floor;
+      UNROLL for (int i = t + 1; i < 2 * STEP; ++i) x[i] = fmaf(from_lane(x[t], j + i), -multiple, x[i]);
+      if (j + t >= first) shared().own.r[j + t][lane] = r[t];
     }
-    store_floats(posted.r[warp][lane], r[OWN]);
-    if (lane == 0) posted.sound[warp] = sound;
-    __syncwarp();
-    UNROLL for (int k = 1; k < STEPS; ++k) {
-      load_floats(other, (posted.r[warp] + CREW * step + warp)[CREW * k]);
-      g[k - 1] = g[k];
-      UNROLL for (int t = 0; t < CREW; ++t) g[k - 1] = fmaf(-other[t], r[OWN][t], g[k - 1]);
+    store_floats(shared().board.r[step][lane], r);
+    return sound;
+  }
+
+  DEVICE void follow(int step) {
+    float r[STEP], other[STEP];
+    load_floats(r, shared().board.r[step][lane]);
+    UNROLL for (int i = 0; i < 2 * STEP; ++i) {
+      load_floats(other, shared().board.r[step][row(i)]);
+      UNROLL for (int t = 0; t < STEP; ++t) x[i] = fmaf(other[t], -r[t], x[i]);
     }
-    if (CREW * step + warp >= first) shared().own.r[CREW * step + warp][lane] = posted.r[warp][lane][warp];
   }
 };
 
 // Leaves V_SCALE U^-T in `y`, the signs of R's rows in `negated`, and each column's growth beside `total`.
-// Rows of the top that are done leave their registers to rows of U^-1, which take the same column operations.
-struct LowerUpper {
-  const int warp, lane;
-  float b[STEPS];
-
+// A row of the top that is done leaves its register to a row of U^-1, which takes the same column operations.
+struct LowerUpper : Rows {
   DEVICE void start(const Pass& pass) {
-    UNROLL for (int k = 0; k < STEPS; ++k) {
-      const int row = pass.first / CREW * CREW + CREW * k + warp;
-      b[k] = pass.covers(lane) && row < PANEL ? shared().own.top[row][lane] : 0.f;
-    }
-    shared().board.inverse[warp][lane] = 0.f;
+    UNROLL for (int i = 0; i < 2 * STEP; ++i) x[i] = pass.covers(lane) ? shared().own.top[row(i)][lane] : 0.f;
   }
 
-  DEVICE void post(int step) {
-    auto& posted = shared().board.steps[step & 1];
-    posted.top[lane][warp] = b[0];
-    b[0] = lane == CREW * step + warp;
-    if (lane >> 2 == step) store_floats(posted.columns[warp][lane & 3], b);
+  DEVICE void lead(int step) {
+    swap_halves_if(step & 1);
+    const int j = STEP * step;
+    float r[STEP], inverse[STEP], multiple[STEP];
+    load_floats(r, shared().board.r[step][lane]);
+    UNROLL for (int t = 0; t < STEP; ++t) {
+      const float alpha = from_lane(x[t], j + t), sign = copysignf(1.f, alpha);
+      inverse[t] = reciprocal(fmaf(sign, shared().board.r[step][j + t][t], alpha));
+      multiple[t] = (lane > j + t ? fmaf(sign, r[t], x[t]) : 0.f) * inverse[t];
+      UNROLL for (int k = 1; k < 2 * STEP; ++k) take(x[(t + k) % (2 * STEP)], j + t, multiple[t]);
+      x[t] = lane == j + t ? 1.f : -multiple[t];
+    }
+    store_floats(shared().board.multiples[step][lane], multiple);
+    if (lane == 0) store_floats(shared().board.inverse + j, inverse);
   }
 
-  DEVICE void advance(int step) {
-    auto& posted = shared().board.steps[step & 1];
-    PivotRows r, u;
-    float inverse[CREW], multiple[CREW], column[STEPS];
-    load_pivot_rows(u, posted.top, step, lane);
-    load_pivot_rows(r, posted.r[warp], step, lane);
-    UNROLL for (int t = 0; t < CREW; ++t) {
-      const float sign = copysignf(1.f, u[t][t]);
-      inverse[t] = reciprocal(fmaf(sign, r[t][t], u[t][t]));
-      UNROLL for (int c = t + 1; c <= OWN; ++c) {
-        u[c][t] = fmaf(sign, r[c][t], u[c][t]) * inverse[t];
-        UNROLL for (int i = t + 1; i < CREW; ++i) u[c][i] = fmaf(-u[t][i], u[c][t], u[c][i]);
-      }
-    }
-    if (lane == 0) store_floats(shared().board.inverse[warp] + CREW * step, inverse);
-    UNROLL for (int t = CREW - 1; t >= 0; --t) {
-      multiple[t] = lane - CREW * step > t ? u[OWN][t] : 0.f;
-      UNROLL for (int c = CREW - 1; c > t; --c) multiple[t] = fmaf(-u[c][t], multiple[c], multiple[t]);
-      load_floats(column, posted.columns[warp][t]);
-      UNROLL for (int k = 0; k < STEPS; ++k) b[k] = fmaf(-column[k], multiple[t], b[k]);
-    }
-    shift_in(b, b[0]);
+  DEVICE void follow(int step) {
+    float multiple[STEP];
+    load_floats(multiple, shared().board.multiples[step][lane]);
+    UNROLL for (int t = 0; t < STEP; ++t)
+      UNROLL for (int i = 0; i < 2 * STEP; ++i) take(x[i], STEP * step + t, multiple[t]);
   }
 
-  DEVICE void finish(int steps) {
-    __syncwarp();
-    const float inverse = V_SCALE * shared().board.inverse[warp][lane];
+  DEVICE void finish(int first, int end) {
+    swap_halves_if(swapped);
+    const bool reached = lane >= STEP * first && lane < STEP * end;
+    const float inverse = reached ? V_SCALE * shared().board.inverse[lane] : 0.f;
     const u32 negated = __ballot_sync(ALL_LANES, inverse > 0.f);
     if (warp == 0 && lane == 0) shared().negated = negated;
-    float growth = lane < CREW * steps ? 0.f : not_a_number();
-    ROLLED for (; steps < STEPS; ++steps) shift_in(b, 0.f);
-    UNROLL for (int k = 0; k < STEPS; ++k) {
-      b[k] *= inverse;
-      growth = fmaf(b[k] * b[k], shared().total[CREW * k + warp][CREW * k + warp], growth);
+    float growth = reached ? 0.f : not_a_number();
+    UNROLL for (int i = 0; i < 2 * STEP; ++i) {
+      x[i] *= 2 * warp + i / STEP < end ? inverse : 0.f;
+      growth = fmaf(x[i] * x[i], shared().total[row(i)][row(i)], growth);
     }
     shared().total[lane][PANEL + warp] = growth / (V_SCALE * V_SCALE);
-    RowQuarter(b).store(shared().y, lane, warp);
+    const int at = StoredSquare::block(lane & 3, 0) + (lane & 28) + warp;
+    UNROLL for (int q = 0; q < 4; ++q)
+      to_halves<true>(x[q], x[q + 4], shared().y.hi[at + StoredSquare::block(0, q)],
+                      shared().y.lo[at + StoredSquare::block(0, q)]);
+  }
+
+ private:
+  DEVICE static void take(float& entry, int column, float multiple) {
+    entry = fmaf(from_lane(entry, column), -multiple, entry);
   }
 };
 
-// A thread block with few warps gives them both jobs.
+// A thread block with few warps gives them both jobs, in opposite orders so that they seldom lead in both.
 template <bool CHOLESKY, bool LU> DEVICE void factor_square(const Pass& pass, int warp) {
-  Cholesky cholesky = {warp, lane_id(), pass.first};
-  LowerUpper lu = {warp, lane_id()};
+  Cholesky cholesky = {{warp, lane_id()}};
+  LowerUpper lu = {{CREW - 1 - warp, lane_id()}};
   if (CHOLESKY) cholesky.start(pass);
   if (LU) lu.start(pass);
-  const int first = pass.first / CREW;
-  int step = first;
-  ROLLED for (bool more = true; more; ++step) {
-    if (CHOLESKY) cholesky.post(step);
-    if (LU && step > first) lu.post(step - 1);
-    sync_first_warps<SERIAL_WARPS>();
-    more = step == first || (CREW * step < pass.width && from_lane(shared().board.steps[~step & 1].sound[warp], 0));
-    if (CHOLESKY && more) cholesky.advance(step);
-    if (LU && step > first) lu.advance(step - 1);
+  const int first = pass.first >> 2;
+  int end = (pass.width + STEP - 1) >> 2;
+  ROLLED for (int step = first;; ++step) {
+    bool sound = true;
+    if (CHOLESKY && step < end) {
+      if (step > first && step <= 2 * warp) cholesky.follow(step - 1);
+      if (cholesky.owns(step)) sound = cholesky.lead(step, pass.first);
+    }
+    if (LU && step - 2 >= first && !lu.owns(step - 2)) lu.follow(step - 2);
+    if (step > end) break;
+    if (LU && step > first && lu.owns(step - 1)) lu.lead(step - 1);
+    if (!all_in_first_warps<SERIAL_WARPS>(sound)) end = step + 1;
   }
-  if (LU) lu.finish(step - 1);
+  if (LU) lu.finish(first, end);
 }
 
 DEVICE int pass_end(const Pass& pass) {

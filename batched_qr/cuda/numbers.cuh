@@ -4,7 +4,6 @@
 
 constexpr u32 ALL_LANES = 0xffffffffu;
 
-DEVICE int warp_id() { return thread_id() >> 5; }
 template <class T> DEVICE T from_lane(T x, int lane) { return __shfl_sync(ALL_LANES, x, lane); }
 
 DEVICE float not_a_number() { return __int_as_float(0x7fc00000); }

@@ -13,6 +13,8 @@
 constexpr float FAINT = 64.f;  // a squared norm
 constexpr int BOOST_LIMIT = 30;
 
+constexpr u32 V_ONE = 0x6c00;  // V_SCALE as FP16
+
 // What each lane knows of the column of its own number.
 struct Boost {
   int exponent;
@@ -24,25 +26,21 @@ template <bool SPLIT> DEVICE void gram_matrix(const Block& c, const Task& task, 
   if (task.in_diagonal_warp()) {
     const Tile seen = rounded<SPLIT>(c[0]);
     UNROLL for (int r = 0; r < 4; ++r)
-      *reinterpret_cast<float4*>(shared().own.top[16 * task.warp + tile_row(r)] + tile_column(0)) = row_of(seen, r);
+      *reinterpret_cast<float4*>(shared().own.top[16 * warp_id() + tile_row(r)] + tile_column(0)) = row_of(seen, r);
   }
-  float4 sum[2][4] = {};
-  UNROLL for (int i = 0; i < TILES; ++i)
-    if (reach >> i & 1) {
-      TileHalves p = to_halves<SPLIT>(c[i]);
-      add_inner<SPLIT>(sum, p, p);
-    }
-  store_partial(task.warp, sum);
+  store_partial<SPLIT>(reach, [&](int i, bool, TileHalves& a, TileHalves& b) {
+    a = b = to_halves<SPLIT>(c[i]);
+  });
   __syncthreads();
-  if (task.warp < CREW) {
+  if (warp_id() < CREW) {
     const bool shares_top = TEAMS && lowest_member(task.block) < team.members - 1;
-    float* own_top = shared().own.top[8 * task.warp] + 8 * lane_id();
+    float* own_top = shared().own.top[8 * warp_id()] + 8 * lane_id();
     Share x;
     if (shares_top) ++team.tops.round;
     if (shares_top && task.has_diagonal()) load_floats(x, own_top), team.tops.post(x, task.member);
-    sum_partials(x, task.warp);
+    sum_partials(x);
     team.sum(x, lowest_member(task.block));
-    store_total(x, task.warp);
+    store_total(x);
     if (shares_top)  // The sender reads it back too, since the mail costs a bit.
       team.tops.collect<1>(team.first, team.first + 1, [&](const Share& top) { store_floats(own_top, top); });
   }
@@ -64,7 +62,7 @@ DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pas
     UNROLL for (int r = 0; r < 4; ++r) {
       UNROLL for (int i = 0; i < TILES; ++i)
         if (reach >> i & 1) c[i].x[q][r] *= mine;
-      if (mine == 0.f && task.in_diagonal_warp() && 16 * task.warp + tile_row(r) == tile_column(q))
+      if (mine == 0.f && task.in_diagonal_warp() && 16 * warp_id() + tile_row(r) == tile_column(q))
         c[0].x[q][r] = power_of_two(NORM_EXPONENT - 1);
     }
   }
@@ -100,63 +98,58 @@ template <bool SPLIT> DEVICE void form_v(Block& c, const Task& task, u32 reach, 
   if (task.in_diagonal_warp())
     UNROLL for (int q = 0; q < 4; ++q)
       UNROLL for (int r = 0; r < 4; ++r)
-        if (done[q] && 16 * task.warp + tile_row(r) <= tile_column(q)) c[0].x[q][r] = 0.f;
+        if (done[q] && 16 * warp_id() + tile_row(r) <= tile_column(q)) c[0].x[q][r] = 0.f;
 }
 
-// Stores the reflectors before `end`, for the other tasks once they are `complete`, and this warp's part of V^T V.
+// Stores this warp's part of V^T V, and V itself: for the other tasks once it is `complete`, and for this one if
+// columns are left. The columns from `end` on are no reflectors, but they are finite, and T will be zero there.
 template <bool SPLIT>
 DEVICE void store_v(const Block& c, const Job& job, const Task& task, u32 reach, int end, bool complete) {
-  auto& buffers = shared().v[task.warp];
+  auto& buffers = shared().v[warp_id()];
   const u32 index = v_index(job, task.matrix, task.block);
   const bool needed_here = PANEL * task.block + end < job.n && end < PANEL;
-  float4 sum[2][4] = {};
-  UNROLL for (int i = 0; i < TILES; ++i)
-    if (reach >> i & 1) {
-      TileHalves below = to_halves<SPLIT>(c[i]);
+  store_partial<SPLIT>(reach, [&](int i, bool again, TileHalves& below, TileHalves& v) {
+    v = below = to_halves<SPLIT>(c[i]);
+    if (i == 0 && task.in_diagonal_warp())
       UNROLL for (int q = 0; q < 4; ++q)
-        if (tile_column(q) >= end) below.hi[q][0] = below.hi[q][1] = below.lo[q][0] = below.lo[q][1] = 0;
-      TileHalves v = below;
-      if (i == 0 && task.in_diagonal_warp())
-        UNROLL for (int q = 0; q < 4; ++q)
-          UNROLL for (int s = 0; s < 2; ++s) {
-            int gap = tile_column(q) < end ? tile_column(q) - 16 * task.warp - tile_row(2 * s) : -1;
-            v.hi[q][s] |= pack_halves(gap == 0 ? V_SCALE : 0.f, gap == 1 ? V_SCALE : 0.f);
-          }
-      if (complete) store_tile(job.v_hi[index + task.tile(i)], v.hi);
-      if (complete && SPLIT) store_tile(job.v_lo[index + task.tile(i)], v.lo);
-      if (needed_here) store_tile(buffers[0][i], v.hi);
-      if (needed_here && SPLIT) store_tile(buffers[1][i], v.lo);
-      add_inner<SPLIT>(sum, below, v);
-    }
-  store_partial(task.warp, sum);
+        UNROLL for (int s = 0; s < 2; ++s) {
+          const int gap = tile_column(q) - 16 * warp_id() - tile_row(2 * s);
+          if (u32(gap) < 2 && tile_column(q) < end) v.hi[q][s] |= V_ONE << 16 * gap;
+        }
+    if (again) return;
+    if (complete) store_tile(job.v_hi[index + task.tile(i)], v.hi);
+    if (complete && SPLIT) store_tile(job.v_lo[index + task.tile(i)], v.lo);
+    if (needed_here) store_tile(buffers[0][i], v.hi);
+    if (needed_here && SPLIT) store_tile(buffers[1][i], v.lo);
+  });
 }
 
 // The crew builds T, publishes a complete panel, and gives the new rows of R their signs and their true size.
 template <bool SPLIT>
 DEVICE void finish_pass(const Job& job, const Task& task, Team& team, const Pass& pass, int end, float restore) {
-  const int lane = lane_id(), row = 8 * task.warp + (lane >> 2);
+  const int lane = lane_id(), row = 8 * warp_id() + (lane >> 2);
   Share products;
-  sum_partials(products, task.warp);
+  sum_partials(products);
   team.sum(products, lowest_member(task.block));
-  store_total(products, task.warp);
+  store_total(products);
   sync_first_warps<CREW>();
-  const float tau = own_tau();
-  const RowQuarter t = triangle_row(row, task.warp, tau);
+  const float tau = lane < end ? own_tau() : 0.f;
+  const RowQuarter t = triangle_row(row, tau);
   const u32 live = __ballot_sync(ALL_LANES, tau != 0.f);
   if (end == pass.width) {
     const u32 index = panel_index(job, task.matrix, task.member, task.block);
     t.store(job.t[index], row, lane & 3);
     sync_first_warps<CREW>();
-    if (task.warp == 0 && lane == 0)
+    if (warp_id() == 0 && lane == 0)
       store_release(job.status + index, READY | (live ? LIVE : 0) | (SPLIT ? HAS_LO : 0));
-    if (task.warp == 1 && task.has_diagonal() && lane < end)
+    if (warp_id() == 1 && task.has_diagonal() && lane < end)
       job.tau[i64(task.matrix) * min(job.m, job.n) + PANEL * task.block + lane] = tau;
   }
   t.store(shared().own.t, row, lane & 3);
   // With nothing below the diagonal there is no reflection, as in LAPACK, so the row keeps its sign.
   const u32 negated = shared().negated ^ ~live;
   UNROLL for (int k = 0; k < PANEL; k += CREW)
-    if (const int r = k + task.warp; r >= pass.first) shared().own.r[r][lane] *= negated >> r & 1 ? -restore : restore;
+    if (const int r = k + warp_id(); r >= pass.first) shared().own.r[r][lane] *= negated >> r & 1 ? -restore : restore;
 }
 
 // Rows [first, end) of the columns from `end` on are part of R now.
@@ -172,16 +165,6 @@ DEVICE void retire_rows(Tile& tile, int first, int end, float restore) {
   }
 }
 
-// Warps lend their serial work the registers of some tiles.
-constexpr int SERIAL_REGISTERS = 80;  // knob: group=panel device=cuda values=64,80,96
-template <class Work> DEVICE void with_spare_registers(Block& c, int warp, Work work) {
-  constexpr int SHORT = SERIAL_REGISTERS - SPARE_REGISTERS;
-  float4* parked = reinterpret_cast<float4*>(shared().v[warp]) + lane_id();
-  UNROLL for (int k = 0; k < SHORT / 4; ++k) parked[32 * k] = quarter(c[k / 4], k / 2 % 2, k % 2);
-  work();
-  UNROLL for (int k = 0; k < SHORT / 4; ++k) set_quarter(c[k / 4], k / 2 % 2, k % 2, parked[32 * k]);
-}
-
 template <bool SPLIT>
 DEVICE void factor_panel(Block& c, const Job& job, const Task& task, Team& team, float growth, bool is_zero) {
   const u32 reach = from_lane(task.reach(job, task.block), 0);
@@ -192,12 +175,8 @@ DEVICE void factor_panel(Block& c, const Job& job, const Task& task, Team& team,
     gram_matrix<SPLIT>(c, task, reach, team);
     if (boost_faint_columns(c, task, reach, pass, boost)) continue;
     forget_addresses();
-    if (task.warp < SERIAL_WARPS)
-      with_spare_registers(c, task.warp, [&] {
-        if (SERIAL_WARPS == CREW) factor_square<true, true>(pass, task.warp);
-        else if (task.warp < CREW) factor_square<true, false>(pass, task.warp);
-        else factor_square<false, true>(pass, task.warp - CREW);
-      });
+    if (warp_id() < CREW) factor_square<true, SERIAL_WARPS == CREW>(pass, warp_id());
+    else if (warp_id() < SERIAL_WARPS) factor_square<false, true>(pass, warp_id() - CREW);
     __syncthreads();
     forget_addresses();
     const int end = pass_end(pass);
@@ -206,7 +185,7 @@ DEVICE void factor_panel(Block& c, const Job& job, const Task& task, Team& team,
     store_v<SPLIT>(c, job, task, reach, end, end == pass.width);
     __syncthreads();
     forget_addresses();
-    if (task.warp < CREW) finish_pass<SPLIT>(job, task, team, pass, end, boost.restore);
+    if (warp_id() < CREW) finish_pass<SPLIT>(job, task, team, pass, end, boost.restore);
     __syncthreads();
     if (end < PANEL && PANEL * task.block + end < job.n) {
       forget_addresses();

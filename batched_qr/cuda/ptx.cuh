@@ -20,20 +20,30 @@ DEVICE int thread_id() {
   return id;
 }
 
-// The lane's number stays in a register that the optimiser cannot see into. Given threadIdx.x, it would read the
-// number anew, slowly, for each address. A kernel must begin with this.
-DEVICE void hold_lane() {
-  asm volatile(".reg .u32 held_lane; mov.u32 held_lane, %laneid; shfl.sync.bfly.b32 held_lane, held_lane, 0, 31, -1;");
+// The lane's and the warp's numbers stay in registers that the optimiser cannot see into. Given threadIdx.x, it
+// would read that anew, slowly, for each address, and it would not know that a branch on the warp's number keeps
+// the warp together. A kernel must begin with this.
+DEVICE void hold_ids() {
+  asm volatile(".reg .u32 held_lane, held_warp; mov.u32 held_lane, %laneid; mov.u32 held_warp, %tid.x;"
+               "shr.u32 held_warp, held_warp, 5; shfl.sync.idx.b32 held_warp, held_warp, 0, 31, -1;"
+               "shfl.sync.bfly.b32 held_lane, held_lane, 0, 31, -1;");
 }
 
-// Multiplies the lane's number by one. Addresses are then worked out anew, and not kept in scarce registers.
+// Multiplies both by one. Addresses are then worked out anew, and not kept in scarce registers.
 DEVICE void forget_addresses() {
-  asm volatile("{.reg .u32 one; mov.u32 one, %nctaid.y; mul.lo.u32 held_lane, held_lane, one;}");
+  asm volatile("{.reg .u32 one; mov.u32 one, %nctaid.y;"
+               "mul.lo.u32 held_lane, held_lane, one; mul.lo.u32 held_warp, held_warp, one;}");
 }
 
 DEVICE int lane_id() {
   int id;
   asm volatile("mov.u32 %0, held_lane;" : "=r"(id));
+  return id;
+}
+
+DEVICE int warp_id() {
+  int id;
+  asm volatile("mov.u32 %0, held_warp;" : "=r"(id));
   return id;
 }
 
@@ -112,6 +122,16 @@ template <int PENDING> DEVICE void await_copies() {
 template <int COUNT> DEVICE void sync_first_warps() {
   asm volatile("bar.sync %0, %1;" ::"n"(COUNT / 4), "n"(32 * COUNT) : "memory");
 }
+
+// The same barrier, which also says whether `x` holds in all their threads.
+template <int COUNT> DEVICE bool all_in_first_warps(bool x) {
+  u32 all;
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; bar.red.and.pred p, %2, %3, p; selp.u32 %0, 1, 0, p;}"
+               : "=r"(all) : "r"(u32(x)), "n"(COUNT / 4), "n"(32 * COUNT) : "memory");
+  return __all_sync(0xffffffffu, all);  // or the compiler would fear that a warp splits
+}
+
+DEVICE void prefetch(const void* p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
 
 DEVICE u32 load_acquire(const u32* p) {
   u32 word;

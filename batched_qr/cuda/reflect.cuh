@@ -18,7 +18,7 @@ DEVICE void fetch_panel(const Job& job, const Task& task, int t_member, const Re
   const int lane = lane_id();
   const u32 index = v_index(job, task.matrix, v.panel);
   auto fetch = [&](int side, const StoredTile* panels) {
-    uint4* to = reinterpret_cast<uint4*>(shared().v[task.warp][side]) + lane;
+    uint4* to = reinterpret_cast<uint4*>(shared().v[warp_id()][side]) + lane;
     const uint4* from = settled(reinterpret_cast<const uint4*>(panels + index) + lane);
     UNROLL for (int i = 0; i < TILES; ++i) {
       const uint4* tile = from + u64(u32(task.tile(i))) * 64;
@@ -30,44 +30,37 @@ DEVICE void fetch_panel(const Job& job, const Task& task, int t_member, const Re
   if (SPLIT && has_lo) fetch(1, job.v_lo);
   if (SPLIT && !has_lo)
     UNROLL for (int i = 0; i < 2 * TILES; ++i)
-      reinterpret_cast<uint4*>(shared().v[task.warp][1])[32 * i + lane] = uint4{};
-  if (task.warp >= WARPS - 4) {
-    const int at = 32 * (task.warp - (WARPS - 4)) + lane;
+      reinterpret_cast<uint4*>(shared().v[warp_id()][1])[32 * i + lane] = uint4{};
+  if (warp_id() >= WARPS - 4) {
+    const int at = 32 * (warp_id() - (WARPS - 4)) + lane;
     auto from = reinterpret_cast<const uint4*>(job.t + panel_index(job, task.matrix, t_member, v.panel)) + at;
     auto to = reinterpret_cast<uint4*>(shared().t + v.side) + at;
     copy_async(to, from), copy_async(to + 128, from + 128);
   }
 }
 
-template <bool SPLIT, bool TRANSPOSE> DEVICE TileHalves load_v(const Reflectors& v, int warp, int i) {
+template <bool SPLIT, bool TRANSPOSE> DEVICE TileHalves load_v(const Reflectors& v, int i) {
   TileHalves tile = {};
-  load_tile<TRANSPOSE>(tile.hi, shared().v[warp][SPLIT ? 0 : v.side][i]);
-  if (SPLIT) load_tile<TRANSPOSE>(tile.lo, shared().v[warp][1][i]);
+  load_tile<TRANSPOSE>(tile.hi, shared().v[warp_id()][SPLIT ? 0 : v.side][i]);
+  if (SPLIT) load_tile<TRANSPOSE>(tile.lo, shared().v[warp_id()][1][i]);
   return tile;
 }
 
-// Split operands may leave registers for only half of the columns at a time.
-template <bool SPLIT> constexpr int HALVES_AT_ONCE = SPLIT && SPARE_REGISTERS < 96 ? 1 : 2;
-
 // This warp's part of W = V^T C.
-template <bool SPLIT> DEVICE void project(const Block& c, const Reflectors& v, int warp) {
-  constexpr int AT_ONCE = 2 * HALVES_AT_ONCE<SPLIT>;
-  UNROLL for (int first = 0; first < 4; first += AT_ONCE) {
-    float4 sum[2][AT_ONCE] = {};
-    UNROLL for (int i = 0; i < TILES; ++i)
-      if (v.reach >> i & 1) add_inner<SPLIT>(sum, load_v<SPLIT, false>(v, warp, i), to_halves<SPLIT>(c[i]), first);
-    store_partial(warp, sum, first);
-  }
+template <bool SPLIT> DEVICE void project(const Block& c, const Reflectors& v) {
+  store_partial<SPLIT>(v.reach, [&](int i, bool, TileHalves& a, TileHalves& b) {
+    a = load_v<SPLIT, false>(v, i), b = to_halves<SPLIT>(c[i]);
+  });
 }
 
-DEVICE void keep(Share&, Whole, int) {}
-DEVICE void keep(Share& w, Part part, int warp) {
+DEVICE void keep(Share&, Whole) {}
+DEVICE void keep(Share& w, Part part) {
   UNROLL for (int i = 0; i < 8; ++i)
-    if (tile_column(i / 2) < part.first || share_column(i % 2, warp) < part.end) w[i] = 0.f;
+    if (tile_column(i / 2) < part.first || share_column(i % 2) < part.end) w[i] = 0.f;
 }
 
 // A crew warp's eight columns of Y = -T^T W, or of -T W to go BACKWARD. They are few, so they are always split.
-template <bool SPLIT, bool BACKWARD> DEVICE void weigh(const Share& w, const StoredSquare& t, int warp) {
+template <bool SPLIT, bool BACKWARD> DEVICE void weigh(const Share& w, const StoredSquare& t) {
   constexpr float SCALE = -1 / (SPLIT ? T_SCALE : T_SCALE * V_SCALE);
   const SquareRows rows[2] = {load_rows<true, !BACKWARD>(t, 0), load_rows<true, !BACKWARD>(t, 1)};
   u32 hi[4][1], lo[4][1];
@@ -79,7 +72,7 @@ template <bool SPLIT, bool BACKWARD> DEVICE void weigh(const Share& w, const Sto
   add_products<LO>(small, rows, hi), add_products<HI>(large, rows, hi), add_products<HI>(small, rows, lo);
   UNROLL for (int p = 0; p < 2; ++p) {
     auto put = [&](int group, float first, float second) {
-      const int at = StoredSquare::block(group, warp) + lane_id();
+      const int at = StoredSquare::block(group, warp_id()) + lane_id();
       u32 y_hi, y_lo;
       to_halves<SPLIT>(SCALE * first, SCALE * second, y_hi, y_lo);
       shared().y.hi[at] = y_hi;
@@ -91,14 +84,14 @@ template <bool SPLIT, bool BACKWARD> DEVICE void weigh(const Share& w, const Sto
 }
 
 // C^T += Y^T V^T
-template <bool SPLIT> DEVICE void update(Block& c, const Reflectors& v, int warp) {
+template <bool SPLIT> DEVICE void update(Block& c, const Reflectors& v) {
   constexpr int AT_ONCE = HALVES_AT_ONCE<SPLIT>;
   UNROLL for (int first = 0; first < 2; first += AT_ONCE) {
     SquareRows y[AT_ONCE];
     UNROLL for (int p = 0; p < AT_ONCE; ++p) y[p] = load_rows<SPLIT, true>(shared().y, first + p);
     UNROLL for (int i = 0; i < TILES; ++i)
       if (v.reach >> i & 1) {
-        TileHalves b = load_v<SPLIT, true>(v, warp, i);
+        TileHalves b = load_v<SPLIT, true>(v, i);
         float4 d[AT_ONCE][2] = {};
         if (SPLIT) add_products<LO>(d, y, b.hi), add_products<HI>(d, y, b.lo);
         UNROLL for (int k = 0; k < 2 * AT_ONCE && !SPLIT; ++k) d[k / 2][k % 2] = quarter(c[i], first + k / 2, k % 2);
@@ -116,15 +109,15 @@ template <bool SPLIT> DEVICE void update(Block& c, const Reflectors& v, int warp
 template <bool SPLIT, bool BACKWARD = false, class Extent = Whole>
 DEVICE void reflect(Block& c, const Reflectors& v, Team& team, Extent extent = {}) {
   if (SPLIT) forget_addresses();
-  project<SPLIT>(c, v, team.warp);
+  project<SPLIT>(c, v);
   __syncthreads();
-  if (team.warp < CREW) {
+  if (warp_id() < CREW) {
     Share w;
-    sum_partials(w, team.warp);
+    sum_partials(w);
     team.sum(w, BACKWARD ? 0 : lowest_member(v.panel));
-    keep(w, extent, team.warp);
-    weigh<SPLIT, BACKWARD>(w, shared().t[v.side], team.warp);
+    keep(w, extent);
+    weigh<SPLIT, BACKWARD>(w, shared().t[v.side]);
   }
   __syncthreads();
-  update<SPLIT>(c, v, team.warp);
+  update<SPLIT>(c, v);
 }

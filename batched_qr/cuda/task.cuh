@@ -39,12 +39,8 @@ struct Job {
 
 // What the warps of gram.cuh tell each other.
 struct Board {
-  struct {
-    float gram[PANEL][CREW], top[PANEL][CREW], columns[CREW][CREW][PANEL / CREW];
-    float r[CREW][2 * PANEL][CREW];  // the second half is junk, for idle registers
-    int sound[CREW];
-  } steps[2];
-  float floor[PANEL], inverse[CREW][PANEL];
+  float r[8][PANEL][4], multiples[8][PANEL][4];  // [step][column][row]
+  float inverse[PANEL];
 };
 
 // How to treat a task's columns. See columns.cuh.
@@ -60,6 +56,7 @@ struct Shared {
     float4 partial[WARPS][2][4][32];
     double2 norms[WARPS][PANEL];
     Board board;
+    float taus[CREW][PANEL];
   };
   union {
     float total[PANEL][PANEL + 4];
@@ -87,18 +84,20 @@ using Block = Tile[TILES];
 struct Task {
   u32 ticket;
   int matrix, block, member;
-  int warp;   // through a shuffle, which tells the compiler that branches on it keep a warp together
   int shift;  // rotates the tiles, so that the diagonal is in tile 0 of warps 0 and 1
 
   // Tasks start in ticket order and wait only for lower tickets or for their own team, so none waits
   // for ever. A wave of matrices advances block by block, which keeps their V in L2.
   DEVICE static Task take(const Job& job) {
-    hold_lane();
+    hold_ids();
     if (thread_id() == 0) shared().ticket = atomicAdd(job.ticket, 1u);
     __syncthreads();
+    return of(job, from_lane(shared().ticket, 0));
+  }
+
+  DEVICE static Task of(const Job& job, u32 ticket) {
     Task task;
-    task.ticket = from_lane(shared().ticket, 0);
-    task.warp = from_lane(warp_id(), 0);
+    task.ticket = ticket;
     u32 members = TEAMS ? job.members : 1, index = task.ticket / members;
     u32 per_wave = job.wave * ((job.out_columns + PANEL - 1) / PANEL), within = index % per_wave;
     u32 first = index / per_wave * job.wave, size = min(u32(job.wave), job.batch - first);
@@ -110,11 +109,11 @@ struct Task {
   }
 
   DEVICE bool has_diagonal() const { return 2 * block / SPAN == member; }
-  DEVICE bool in_diagonal_warp() const { return has_diagonal() && warp < 2; }
+  DEVICE bool in_diagonal_warp() const { return has_diagonal() && warp_id() < 2; }
 
   // Which 16 rows of the matrix this warp's tile i holds.
   DEVICE int tile(int i) const {
-    int local = shift + i * WARPS + warp;
+    int local = shift + i * WARPS + warp_id();
     return member * SPAN + (local < SPAN ? local : local - SPAN);
   }
 

@@ -3,9 +3,9 @@
 #pragma once
 #include "task.cuh"
 
-// A crew thread's part of a square: in warp w, x[2h + s] is at row tile_column(h), column share_column(s, w).
+// A crew thread's part of a square: x[2h + s] is at row tile_column(h), column share_column(s).
 using Share = float[8];
-DEVICE int share_column(int s, int warp) { return 8 * (lane_id() & 3) + 4 * s + warp; }
+DEVICE int share_column(int s) { return 8 * (lane_id() & 3) + 4 * s + warp_id(); }
 
 // Members trade shares through L2. Two boxes alternate: nobody can post round r + 2 until everybody has read
 // round r. The last bit of every 16 bytes flips each time that a box is filled, so no fence is needed.
@@ -51,12 +51,12 @@ struct Channel {
 
 struct Team {
   Channel sums, tops;
-  int warp, member, members;
+  int member, members;
   int first = 0;  // the lowest member that took part in the last round
 
   DEVICE Team(const Job& job, const Task& task)
       : sums{job.mail + i64(task.ticket - task.member) * Channel::MEMBER + thread_id()},
-        tops{sums.boxes + 2 * Channel::BOX}, warp(task.warp), member(task.member), members(job.members) {}
+        tops{sums.boxes + 2 * Channel::BOX}, member(task.member), members(job.members) {}
 
   DEVICE bool alone() const { return !TEAMS || first == members - 1; }
 
@@ -80,20 +80,34 @@ struct Team {
   DEVICE void leave() {
     const Share zeros = {};
     ++sums.round;
-    if (warp < CREW && !alone()) sums.post(zeros, member);
+    if (warp_id() < CREW && !alone()) sums.post(zeros, member);
   }
 };
 
 // The lowest member that holds rows of a panel.
 DEVICE int lowest_member(int panel) { return u32(panel) * 2 / SPAN; }
 
-template <int Q> DEVICE void store_partial(int warp, const float4 (&sum)[2][Q], int first = 0) {
-  float4* to = shared().partial[warp][0][first] + lane_id();
-  UNROLL for (int k = 0; k < 2 * Q; ++k) to[128 * (k / Q) + 32 * (k % Q)] = sum[k / Q][k % Q];
+// Split operands may leave registers for only half of the columns at a time.
+template <bool SPLIT> constexpr int HALVES_AT_ONCE = SPLIT && SPARE_REGISTERS < 96 ? 1 : 2;
+
+// Stores this warp's part of A^T B, over the tiles in `reach`. operands(i, again, a, b) gives tile i of each.
+template <bool SPLIT, class Operands> DEVICE void store_partial(u32 reach, Operands operands) {
+  constexpr int GROUPS = 2 * HALVES_AT_ONCE<SPLIT>;
+  UNROLL for (int first = 0; first < 4; first += GROUPS) {
+    float4 sum[2][GROUPS] = {};
+    UNROLL for (int i = 0; i < TILES; ++i)
+      if (reach >> i & 1) {
+        TileHalves a, b;
+        operands(i, first > 0, a, b);
+        add_inner<SPLIT>(sum, a, b, first);
+      }
+    float4* to = shared().partial[warp_id()][0][first] + lane_id();
+    UNROLL for (int k = 0; k < 2 * GROUPS; ++k) to[128 * (k / GROUPS) + 32 * (k % GROUPS)] = sum[k / GROUPS][k % GROUPS];
+  }
 }
 
-DEVICE void sum_partials(Share& x, int own_warp) {
-  const float* parts = &shared().partial[0][0][own_warp][lane_id()].x;
+DEVICE void sum_partials(Share& x) {
+  const float* parts = &shared().partial[0][0][warp_id()][lane_id()].x;
   UNROLL for (int warp = 0; warp < WARPS; ++warp)
     UNROLL for (int p = 0; p < 2; ++p) {
       float part[4];
@@ -103,9 +117,9 @@ DEVICE void sum_partials(Share& x, int own_warp) {
 }
 
 // `total` gets the transpose.
-DEVICE void store_total(const Share& x, int warp) {
+DEVICE void store_total(const Share& x) {
   UNROLL for (int s = 0; s < 2; ++s) {
     const float column[4] = {x[s], x[2 + s], x[4 + s], x[6 + s]};
-    store_floats(shared().total[share_column(s, warp)] + tile_column(0), column);
+    store_floats(shared().total[share_column(s)] + tile_column(0), column);
   }
 }

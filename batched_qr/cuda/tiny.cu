@@ -41,7 +41,7 @@ struct Column {
 DEVICE i64 own_matrix() { return i64(blockIdx.x) * WARPS + warp_id(); }
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS) tiny(const TinyJob job) {
-  hold_lane();
+  hold_ids();
   const i64 matrix = own_matrix();
   const int lane = lane_id(), m = job.m, n = job.n, steps = min(m, n);
   if (matrix >= job.batch) return;
@@ -73,7 +73,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) tiny(const TinyJob job)
 
 // Q, from the H and tau of `tiny`.
 extern "C" __global__ void __launch_bounds__(32 * WARPS) tiny_q(const TinyJob job) {
-  hold_lane();
+  hold_ids();
   const i64 matrix = own_matrix();
   const int lane = lane_id(), m = job.m, n = job.n, steps = min(m, n);
   if (matrix >= job.batch) return;

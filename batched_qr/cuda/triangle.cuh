@@ -12,9 +12,9 @@ DEVICE float own_tau() {
 }
 
 // The rows of T are independent. Four lanes of the crew share one, and advance by four columns a step.
-DEVICE RowQuarter triangle_row(int row, int warp, float tau) {
+DEVICE RowQuarter triangle_row(int row, float tau) {
   const int lane = lane_id(), place = lane & 3;
-  float* taus = shared().board.inverse[warp];
+  float* taus = shared().taus[warp_id()];
   taus[lane] = tau * SQUARE_UNSCALE;
   __syncwarp();
   float x[8];

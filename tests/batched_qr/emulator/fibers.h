@@ -19,6 +19,7 @@ namespace emulator {
 struct Barrier {
   int arrived = 0;
   unsigned generation = 0;
+  bool all_so_far = true, all = true;
 };
 
 struct Copy {
@@ -55,6 +56,7 @@ struct ThreadBlock {
 };
 
 inline Fiber* self;
+inline unsigned grid_size;
 inline jmp_buf scheduler;
 inline std::function<void()> kernel;
 inline unsigned long long progress;
@@ -119,6 +121,7 @@ inline bool run_grid(unsigned blocks, int threads, int shared_bytes, int residen
   for (size_t warp = 0; warp < order.size(); ++warp) order[warp] = warp;
   std::mt19937 random(seed);
   unsigned next = 0;
+  grid_size = blocks;
   for (int stale = 0; stale < 200;) {
     bool busy = false;
     const auto before = progress;

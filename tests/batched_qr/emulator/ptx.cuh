@@ -3,6 +3,7 @@
 #include "fibers.h"
 
 #include <cmath>
+#include <utility>
 
 using u32 = unsigned int;
 using u64 = unsigned long long;
@@ -26,10 +27,12 @@ inline double2 make_double2(double x, double y) { return {x, y}; }
 
 struct Index { u32 x; };
 template <class T> T* settled(T* p) { return p; }
-inline void hold_lane() {}
+inline void hold_ids() {}
 inline void forget_addresses() {}
 inline int thread_id() { return emulator::self->thread; }
+inline int warp_id() { return thread_id() / 32; }
 inline int lane_id() { return thread_id() % 32; }
+#define gridDim Index{emulator::grid_size}
 #define blockIdx Index{emulator::self->block->index}
 
 template <class To, class From> To reinterpret(From from) {
@@ -64,6 +67,7 @@ template <class T> T* aligned(T* p, int bytes = sizeof(T)) {
 template <class T> T __ldg(const T* p) { return *aligned(p); }
 template <class T> T __ldcs(const T* p) { return *aligned(p); }
 inline void store_if(bool wanted, float4* p, float4 x) { if (wanted) *aligned(p) = x; }
+inline void prefetch(const void*) {}
 inline u32 atomicAdd(u32* p, u32 x) { return (*p += x) - x; }
 template <class T> T load_relaxed(const T* p) { return emulator::yield(), *aligned(p); }
 inline u32 load_acquire(const u32* p) { return load_relaxed(p); }
@@ -91,9 +95,14 @@ inline void __syncthreads() {
   emulator::arrive(block.all, block.fibers.size(), [] { ++emulator::progress; });
 }
 
-template <int COUNT> void sync_first_warps() {
-  emulator::arrive(emulator::self->block->named[COUNT / 4], 32 * COUNT, [] { ++emulator::progress; });
+template <int COUNT> bool all_in_first_warps(bool x) {
+  auto& barrier = emulator::self->block->named[COUNT / 4];
+  barrier.all_so_far &= x;
+  emulator::arrive(barrier, 32 * COUNT, [&] { ++emulator::progress, barrier.all = std::exchange(barrier.all_so_far, true); });
+  return barrier.all;
 }
+
+template <int COUNT> void sync_first_warps() { all_in_first_warps<COUNT>(true); }
 
 // Each lane gives some words; `work` fills every lane's results; each lane gets its own.
 template <class Work, class... Words> const u64* collective(Work work, Words... words) {
