@@ -47,7 +47,7 @@ class BlockedRoute:
             "WARPS": shape.warps,
             "TILES": shape.tiles,
             "RESIDENT": resident,
-            "TEAMS": int(members > 1),
+            "TEAMS": int(members > 1 or shape.rows >= 1024),  # the largest compile slowly, so only once
             "SHARED_BYTES": shape.shared_bytes,
         }
         tiles, blocks, panels = _count(m, 16), _count(n, _PANEL), _count(min(m, n), _PANEL)

@@ -8,8 +8,6 @@ WARPS_192 = 8  # knob: group=small device=cuda values=4,8,12
 WARPS_384 = 12  # knob: group=small device=cuda values=8,12
 WARPS_512 = 8  # knob: group=batch device=cuda values=4,8
 WARPS_1024 = 8  # knob: group=batch device=cuda values=8,16
-TEAM_ROWS = 1024  # knob: group=team device=cuda values=512,1024
-TEAM_WARPS = 8  # knob: group=team device=cuda values=8,16
 WAVE_PANELS = 10  # knob: group=wave device=cuda values=6,8,10,16
 
 _RESERVED_SHARED = 1024  # bytes that the driver keeps for each thread block
@@ -41,21 +39,21 @@ def _holding(rows: int, warps: int) -> Shape:
 
 
 SOLO_SHAPES = [
-    Shape(4, 1),
+    Shape(4, 2),
     _holding(192, WARPS_192),
     Shape(4, 4),
     _holding(384, WARPS_384),
     _holding(512, WARPS_512),
-    _holding(768, WARPS_1024),
-    _holding(1024, WARPS_1024),
+    Shape(6, 6),
 ]
-TEAM_SHAPES = [_holding(TEAM_ROWS, TEAM_WARPS), Shape(8, 4), Shape(4, 4)]
+TEAM_SHAPES = [_holding(1024, WARPS_1024), Shape(8, 10), Shape(8, 4), Shape(4, 4)]
 
 
 def choose_shape(device: Device, m: int) -> Shape:
-    """The smallest shape that holds m rows, or else a team's, of those that the card has room for."""
-    options = [shape for shape in SOLO_SHAPES if shape.rows >= m] + TEAM_SHAPES
-    return next(shape for shape in options if shape.shared_bytes <= device.shared_per_block)
+    """Of the shapes that the card has room for: the smallest that holds m rows, or else the smallest team."""
+    fitting = [shape for shape in SOLO_SHAPES + TEAM_SHAPES if shape.shared_bytes <= device.shared_per_block]
+    options = [shape for shape in fitting if shape.rows >= m or shape in TEAM_SHAPES]
+    return min(options, key=lambda shape: -(-m // shape.rows))
 
 
 def wave_size(batch: int, blocks: int, teams_at_once: int) -> int:

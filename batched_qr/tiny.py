@@ -1,36 +1,33 @@
-"""The route for matrices up to 32 × 32: one launch of cuda/tiny.cu."""
+"""The route for matrices up to 64 × 64: one launch of cuda/tiny.cu."""
 
 import torch
 
 from batched_qr.driver import Device, Launch
 
-TINY_SIDE = 32
-TINY_WARPS = 2  # knob: group=tiny device=cuda values=1,2,4
+TINY_SIDE = 64
 
 
 class TinyRoute:
     def __init__(self, device: Device, batch: int, m: int, n: int) -> None:
         self._device = device
         self._shape, self._steps = (batch, m, n), min(m, n)
-        self._blocks = -(-batch // TINY_WARPS)
-        self._factor = self._kernel("tiny")
+        self._side = 32 if max(m, n) <= 32 else TINY_SIDE
+        self._factor = self._kernel("tiny", 2 * self._side)
 
     def geqrf(self, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor]:
         batch, m, n = self._shape
         h, tau = a.new_empty(batch, m, n), a.new_empty(batch, self._steps)
-        self._factor(
-            self._blocks, queue, a.data_ptr(), h.data_ptr(), tau.data_ptr(), 0, *a.stride(), batch, m, n, 0
-        )
+        self._factor(batch, queue, a.data_ptr(), h.data_ptr(), tau.data_ptr(), 0, *a.stride(), m, n, 0)
         return h, tau
 
     def qr(self, a: torch.Tensor, queue: int, columns: int) -> tuple[torch.Tensor, torch.Tensor]:
         """The first `columns` columns of Q, and H."""
         batch, m, n = self._shape
         h, tau = self.geqrf(a, queue)
-        q = a.new_empty(batch, m, columns)
-        pointers = h.data_ptr(), tau.data_ptr(), q.data_ptr()
-        self._kernel("tiny_q")(self._blocks, queue, 0, *pointers, 0, 0, 0, batch, m, n, columns)
+        q, form_q = a.new_empty(batch, m, columns), self._kernel("tiny_q", self._side * (self._side + 4))
+        form_q(batch, queue, 0, h.data_ptr(), tau.data_ptr(), q.data_ptr(), 0, 0, 0, m, n, columns)
         return q, h
 
-    def _kernel(self, name: str) -> Launch:
-        return self._device.kernel("tiny.cu", name, {"WARPS": TINY_WARPS}, "4P4q3i")
+    def _kernel(self, name: str, shared_floats: int) -> Launch:
+        defines = {"WARPS": self._side // 32, "SHARED_BYTES": 4 * shared_floats}
+        return self._device.kernel("tiny.cu", name, defines, "4P3q3i")

@@ -34,13 +34,14 @@ def compiled_kernels(architecture, m):
 @pytest.mark.parametrize("architecture", ["sm_90a", "sm_100a"])
 def test_every_kernel_compiles(architecture):
     assert compiled_kernels(architecture, 32) == ["tiny", "tiny_q"]
-    assert compiled_kernels(architecture, 64) == ["factor", "form_q"]
+    assert compiled_kernels(architecture, 65) == ["factor", "form_q"]
 
 
 @pytest.mark.soak
 @pytest.mark.parametrize(
     ("architecture", "m"),
-    [("sm_100a", shape.rows) for shape in SOLO_SHAPES] + [(name, 4096) for name in SHARED_KIB],
+    [("sm_100a", shape.rows) for shape in SOLO_SHAPES + TEAM_SHAPES[:2]]
+    + [(name, 4096) for name in SHARED_KIB],
 )
 def test_every_shape_of_thread_block_compiles(architecture, m):
     assert compiled_kernels(architecture, m) == ["factor", "form_q"]

@@ -1,4 +1,4 @@
-"""The CUDA sources, run on the CPU. `make soak` adds the thread block shapes that only large matrices take."""
+"""The CUDA sources, run on the CPU. `make soak` adds the shapes of thread block for large matrices."""
 
 import pytest
 import torch
@@ -23,14 +23,14 @@ def assert_accurate(a, columns=None, **card):
     assert backward < 12 and loss < 20
 
 
-@pytest.mark.parametrize("n", [29, 62])
+@pytest.mark.parametrize("n", [29, 62, 75])
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_matrix_has_fp32_accuracy(kind, n):
     assert_accurate(draw(kind, n))
 
 
 @settings(max_examples=25)
-@given(st.integers(1, 3), st.integers(1, 64), st.integers(1, 100), st.booleans())
+@given(st.integers(1, 3), st.integers(1, 100), st.integers(1, 100), st.booleans())
 def test_any_shape_gives_lapacks_factors(batch, m, n, by_columns):
     torch.manual_seed(m * n)
     a = torch.randn(batch, n, m).mT if by_columns else torch.randn(batch, m, n)
@@ -65,7 +65,7 @@ def test_the_contests_accuracy_is_spent_only_where_the_tolerance_allows():
     assert not h[:, :, 192:].any() and not tau[:, 192:].any()
 
 
-@pytest.mark.parametrize("n", [20, 60])
+@pytest.mark.parametrize("n", [20, 60, 70])
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf])
 def test_bits_depend_on_neither_the_order_of_warps_nor_a_neighbours_nan(n, poison):
     a = torch.randn(3, n, n)
@@ -78,7 +78,7 @@ def test_bits_depend_on_neither_the_order_of_warps_nor_a_neighbours_nan(n, poiso
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("m", [176, 352, 512, 700, 1024, 2100])
+@pytest.mark.parametrize("m", [176, 352, 512, 550, 1024, 1100, 2100, 2600])
 def test_each_shape_of_thread_block(m):
     for kind in "gaussian", "repeated columns", "cauchy":
         assert_accurate(draw(kind, m)[:, :, :100])

@@ -10,7 +10,7 @@ from tests.batched_qr.matrices import KINDS, draw, errors, full_q
 
 pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 
-SIDES = st.sampled_from([0, 1, 2, 5, 31, 32, 33, 50, 64])
+SIDES = st.sampled_from([0, 1, 2, 5, 31, 32, 33, 64, 65, 100])
 VIEWS = {
     "transposed": lambda x: x.mT,
     "sliced": lambda x: x[::2, 1:, 3::2],
@@ -34,7 +34,7 @@ def test_results_are_torchs(device, leading, m, n, mode):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_default_is_within_ten_times_lapacks_error(device, kind):
-    for n in (30, 64) if device == "cpu" else (30, 64, 176, 500, 1100):
+    for n in (30, 70) if device == "cpu" else (30, 64, 176, 500, 1100):
         a = draw(kind, n)
         on_device = a.to(device)
         limits = [10 * max(1, error) for error in errors(a, *torch.linalg.qr(a))]
@@ -45,7 +45,7 @@ def test_the_default_is_within_ten_times_lapacks_error(device, kind):
 
 
 @pytest.mark.parametrize("view", VIEWS)
-@pytest.mark.parametrize("n", [20, 48])
+@pytest.mark.parametrize("n", [20, 48, 100])
 def test_strides_change_no_bit_and_the_input_is_kept(device, view, n):
     a = VIEWS[view](torch.randn(4, n, n, device=device))
     plain = a.resolve_neg().clone(memory_format=torch.contiguous_format)
@@ -54,7 +54,7 @@ def test_strides_change_no_bit_and_the_input_is_kept(device, view, n):
 
 
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf, -torch.inf])
-@pytest.mark.parametrize("n", [1, 20, 60])
+@pytest.mark.parametrize("n", [1, 20, 60, 100])
 def test_a_matrix_that_is_not_finite_gives_nan_and_spoils_no_neighbour(device, poison, n):
     a = torch.randn(3, n, n, device=device)
     clean = *qr(a), *geqrf(a)
@@ -69,7 +69,7 @@ def test_compiled_code_gives_the_same_bits(device):
 
     backend = "inductor" if device == "cuda" else "aot_eager"
     compiled = torch.compile(both, fullgraph=True, dynamic=True, backend=backend)
-    for shape in (2, 41, 35), (3, 45, 37):
+    for shape in (2, 81, 35), (3, 85, 37):
         a = torch.randn(shape, device=device)
         assert all(map(torch.equal, compiled(a), both(a)))
 

@@ -1,6 +1,11 @@
 """What only a GPU can show: queues, graphs, memory, and sizes past 32 bits."""
 
+import os
+import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -96,7 +101,7 @@ def test_extreme_shapes(shape):
     assert max(errors(a, *qr(a))) < 40
 
 
-@pytest.mark.parametrize("shape", [(70_000, 33, 33), (2**21 + 9, 32, 32), (8200, 512, 512)])
+@pytest.mark.parametrize("shape", [(70_000, 65, 65), (2**21 + 9, 32, 32), (8200, 512, 512)])
 def test_batches_past_16_and_31_bits(shape):
     if torch.cuda.mem_get_info()[1] < 7 * 4 * torch.Size(shape).numel():
         pytest.skip("needs more memory")
@@ -105,3 +110,15 @@ def test_batches_past_16_and_31_bits(shape):
     assert all(max(errors(*part)) < 40 for part in zip(a.chunk(64), q.chunk(64), r.chunk(64), strict=True))
     del a, q, r
     torch.cuda.empty_cache()
+
+
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_the_sanitizer_is_clean(tool):
+    command = f"compute-sanitizer --tool {tool} --error-exitcode 1 --print-limit 10".split()
+    command += [sys.executable, "-m", "tests.batched_qr.sanitized"]
+    own_allocations = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    done = subprocess.run(
+        command, cwd=Path(__file__).parents[2], env=own_allocations, capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "SUMMARY: 0 " in done.stdout, done.stdout + done.stderr

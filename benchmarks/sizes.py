@@ -1,0 +1,44 @@
+"""The kernel away from the contest's benchmarks, as Markdown: python -m benchmarks.sizes
+
+For each dense benchmark it gives the cost per flop of Gaussian input, and of the dearest size within 10%.
+"""
+
+import math
+
+import torch
+
+from batched_qr.entry import custom_kernel
+from benchmarks.stopwatch import microseconds
+from harness.problems.qr.inputs import generate
+
+DENSE = [(20, 32, 1), (40, 176, 1), (40, 352, 1), (640, 512, 2), (60, 1024, 2), (8, 2048, 1), (2, 4096, 1)]
+OTHERS = [(100, 500), (48, 768), (1, 8192), (8192, 16)]
+
+
+def cost(batch: int, n: int, cond: int) -> float:
+    return microseconds(custom_kernel, generate("cuda", batch, n, cond, 1), 2e4) / n**3
+
+
+def neighbours(n: int) -> list[int]:
+    """Both ends of the range, and the sizes in it that just start a new panel."""
+    least, most = math.ceil(0.9 * n), int(1.1 * n)
+    return sorted({least, most, *(size for size in range(least, most) if size % 32 == 1)})
+
+
+def main() -> None:
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n")
+    print("| benchmark | Gaussian | dearest size within 10% |\n|---|--:|--:|")
+    for batch, n, cond in DENSE:
+        base = cost(batch, n, cond)
+        worst, size = max((cost(batch, size, cond) / base, size) for size in neighbours(n))
+        print(f"| {batch} × {n} | {cost(batch, n, 0) / base:.2f} | {worst:.2f} at {size} |")
+    print("\n| Gaussian | `torch.geqrf`, µs | ours, µs |\n|---|--:|--:|")
+    for batch, n in OTHERS:
+        a = generate("cuda", batch, n, 0, 1)
+        print(
+            f"| {batch} × {n} | {microseconds(torch.geqrf, a):,.0f} | {microseconds(custom_kernel, a):,.0f} |"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,14 @@
+"""For compute-sanitizer: every shape of thread block, on inputs that take each path."""
+
+import torch
+
+from batched_qr import qr
+
+for m, n in (20, 19), (50, 64), (100, 130), *((m, 160) for m in (176, 250, 352, 512, 550, 1000, 1101, 2040)):
+    a = torch.randn(2, m, n)
+    a[0, :, 32:] *= 0.05  # FP16
+    a[0, :, 128:] = 0  # dropped
+    a[1, :, 9] = a[1, :, 8]  # a pass that ends early, and a boost
+    qr(a.cuda(), accuracy="contest")
+qr(torch.randn(1, 1400, 1100).cuda(), accuracy="contest")  # a member leaves its team
+torch.cuda.synchronize()
