@@ -38,14 +38,16 @@ def cpu_geqrf(a: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     if a.numel() == 0:
         return a.clone(), tau
     # With each column scaled by a power of two, which is exact, no norm overflows.
-    scale = torch.exp2(torch.frexp(a.abs().amax(1, keepdim=True)).exponent.clamp(-126, 126).to(a.dtype))
+    largest = a.abs().amax(1, keepdim=True)
+    scale = torch.exp2(torch.frexp(largest).exponent.clamp(-126, 126).to(a.dtype))
     h = (a / scale).mT.contiguous().mT if CPU_COLUMN_MAJOR else (a / scale).contiguous()
     for first in range(0, steps, CPU_PANEL):
         last = min(first + CPU_PANEL, steps)
         _factor_panel(h[:, first:, first:last], tau[:, first:last])
         if last < n:
             reflect(h[:, first:, first:last], tau[:, first:last], h[:, first:, last:], transpose=True)
-    return h.tril(-1) + h.triu() * scale, tau
+    finite = largest.amax(2).isfinite()
+    return (h.tril(-1) + h.triu() * scale).where(finite[:, :, None], torch.nan), tau.where(finite, torch.nan)
 
 
 def reflect(panel: torch.Tensor, tau: torch.Tensor, target: torch.Tensor, transpose: bool) -> None:
@@ -124,6 +126,16 @@ DEVICE void load_columns(Block& c, const Job& job, const Task& task) {
   }
 }
 
+// One warp asks for a later task's columns to be brought into L2.
+constexpr int PREFETCH_TASKS = 32;  // knob: group=memory device=cuda values=0,16,32,64
+DEVICE void prefetch_columns(const Job& job, u32 ticket) {
+  if (!PREFETCH_TASKS || ticket + PREFETCH_TASKS >= gridDim.x || job.a_column != 1) return;
+  const Task later = Task::of(job, ticket + PREFETCH_TASKS);
+  const float* a = job.a + later.matrix * job.a_matrix + PANEL * later.block;
+  const int end = min(job.m, (later.member + 1) * ROWS);
+  ROLLED for (int row = later.member * ROWS + lane_id(); row < end; row += 32) prefetch(a + row * job.a_row);
+}
+
 // Stores value(i) as tile i.
 template <class Value> DEVICE void store_columns(const Job& job, const Task& task, Value value) {
   const u32 pitch = (job.out_columns + 3) >> 2, column = PANEL / 4 * task.block + (lane_id() >> 2);
@@ -166,33 +178,39 @@ DEVICE u32 upper_word(double x) { return __double2hiint(x) & 0x7fffffff; }
 DEVICE double from_upper_word(u32 word) { return __hiloint2double(word, 0); }
 constexpr u32 INFINITE = 0x7ff00000;
 
-// The 1-norm and the squared 2-norm of the column of this lane's number.
-DEVICE double2 column_norms(const Block& c, Team& team) {
+// Over this warp's rows, the 1-norm and the squared 2-norm of the column of this lane's number.
+template <bool SCALED> DEVICE double2 partial_norms(const Block& c) {
+  float2 mine = {};
+  int own_exponent = 0;
   UNROLL for (int q = 0; q < 4; ++q) {
     float largest = 0.f, sum = 0.f, squares = 0.f;
-    UNROLL for (int k = 0; k < 4 * TILES; ++k) largest = fmaxf(largest, fabsf(c[k / 4].x[q][k % 4]));
-    UNROLL for (int d = 1; d < 4; d *= 2) largest = fmaxf(largest, __shfl_xor_sync(ALL_LANES, largest, d));
-    int exponent = exponent_of(largest);
+    if (SCALED) {
+      UNROLL for (int k = 0; k < 4 * TILES; ++k) largest = fmaxf(largest, fabsf(c[k / 4].x[q][k % 4]));
+      UNROLL for (int d = 1; d < 4; d *= 2) largest = fmaxf(largest, __shfl_xor_sync(ALL_LANES, largest, d));
+    }
+    const int exponent = SCALED ? exponent_of(largest) : 0;
     UNROLL for (int k = 0; k < 4 * TILES; ++k) {
-      float x = c[k / 4].x[q][k % 4] * power_of_two(-exponent);
+      const float x = SCALED ? c[k / 4].x[q][k % 4] * power_of_two(-exponent) : c[k / 4].x[q][k % 4];
       sum += fabsf(x), squares = fmaf(x, x, squares);
     }
     UNROLL for (int d = 1; d < 4; d *= 2)
       sum += __shfl_xor_sync(ALL_LANES, sum, d), squares += __shfl_xor_sync(ALL_LANES, squares, d);
-    double unit = from_upper_word((exponent + 1023) << 20);
-    if ((lane_id() & 3) == q) shared().norms[warp_id()][lane_id()] = make_double2(sum * unit, squares * unit * unit);
+    if ((lane_id() & 3) == q) mine = make_float2(sum, squares), own_exponent = exponent;
   }
-  __syncthreads();
+  const double unit = from_upper_word((own_exponent + 1023) << 20);
+  return make_double2(mine.x * unit, mine.y * unit * unit);
+}
+
+// The same over all rows, in the crew.
+DEVICE double2 column_norms(Team& team) {
   double2 norms = {};
   UNROLL for (int warp = 0; warp < WARPS; ++warp)
     norms.x += shared().norms[warp][lane_id()].x, norms.y += shared().norms[warp][lane_id()].y;
-  __syncthreads();
   if (!team.alone()) {
-    float2 words[1] = {make_float2(__uint_as_float(upper_word(norms.x)), __uint_as_float(upper_word(norms.y)))};
-    team.post(words);
+    const Share words = {__uint_as_float(upper_word(norms.x)), __uint_as_float(upper_word(norms.y))};
     norms = double2{};
-    team.collect<1>([&](int, float2 other) {
-      norms.x += from_upper_word(__float_as_uint(other.x)), norms.y += from_upper_word(__float_as_uint(other.y));
+    team.trade(words, [&](const Share& other) {
+      norms.x += from_upper_word(__float_as_uint(other[0])), norms.y += from_upper_word(__float_as_uint(other[1]));
     });
   }
   return norms;
@@ -213,15 +231,7 @@ DEVICE u32 leading_norm(const Job& job, int matrix, int blocks) {
 // How much care a task's columns need. The tolerance is a multiple of the matrix's 1-norm, which is at least
 // that of the columns up to these. An error of relative size e in these columns has a 1-norm of at most
 // e sqrt(m) times their largest 2-norm. `risk` is the ratio of the two, so it errs on the safe side.
-struct Care {
-  bool finite, negligible, split;
-  float growth;
-  int exponent;  // of this lane's column: times 2^exponent, its norm is in [2^11, 2^12)
-  bool is_zero;
-};
-
-DEVICE Care assess(const Block& c, const Job& job, const Task& task, Team& team) {
-  const double2 norms = column_norms(c, team);
+DEVICE Care judge(double2 norms, const Job& job, const Task& task) {
   const u32 own = __reduce_max_sync(ALL_LANES, upper_word(norms.x)), square = upper_word(norms.y);
   if (thread_id() == 0 && task.member == 0)
     store_relaxed(job.norms + i64(task.matrix) * job.blocks + task.block, own + 1);
@@ -230,11 +240,30 @@ DEVICE Care assess(const Block& c, const Job& job, const Task& task, Team& team)
   const float risk = sqrtf(float(job.m * largest / (norm * norm)));
   Care care;
   care.finite = leading < INFINITE;
-  care.negligible = own == 0 || __all_sync(ALL_LANES, risk < job.drop_limit);
-  care.split = !__all_sync(ALL_LANES, risk < job.fp16_limit);
+  care.negligible = own == 0 || risk < job.drop_limit;
+  care.split = !(risk < job.fp16_limit);
   care.growth = fminf(fmaxf(job.growth_budget / risk, LEAST_GROWTH), MOST_GROWTH);
   care.is_zero = square == 0;
   care.exponent = care.is_zero ? 0 : NORM_EXPONENT - 1 - ((int(square >> 20) - 1023) >> 1);
+  return care;
+}
+
+DEVICE Care assess(const Block& c, const Job& job, const Task& task, Team& team) {
+  double2 part = partial_norms<false>(c);
+  const bool in_range = part.x == 0. || (part.x > 0x1p-45 && part.x < 0x1p60);  // or else squares were lost
+  if (!__all_sync(ALL_LANES, in_range)) part = partial_norms<true>(c);
+  shared().norms[warp_id()][lane_id()] = part;
+  __syncthreads();
+  if (warp_id() == WARPS - 1) prefetch_columns(job, task.ticket);
+  if (warp_id() < (TEAMS ? CREW : 1)) {
+    const double2 norms = column_norms(team);
+    if (warp_id() == 0) shared().care[lane_id()] = judge(norms, job, task);
+  }
+  __syncthreads();
+  Care care = shared().care[lane_id()];
+  care.finite = __all_sync(ALL_LANES, care.finite);  // tells the compiler that all lanes agree
+  care.negligible = __all_sync(ALL_LANES, care.negligible);
+  care.split = __all_sync(ALL_LANES, care.split);
   return care;
 }
 """,
@@ -245,41 +274,45 @@ DEVICE Care assess(const Block& c, const Job& job, const Task& task, Team& team)
 #include "columns.cuh"
 #include "panel.cuh"
 
-// What a warp knows of the 32 panels from `base` on.
-struct Progress {
-  int base = 0;
-  u32 ready = 0, live = 0, has_lo = 0;
-
-  DEVICE bool says(u32 mask, int panel) const { return panel - base < 32 && (mask >> (panel - base) & 1); }
-
-  DEVICE void await(const u32* status, int panel, int count) {
-    u32 word;
-    do {
-      word = load_acquire(status + min(panel + lane_id(), count - 1));
-      ready = __ballot_sync(ALL_LANES, word & READY);
-    } while (!(ready & 1));
-    base = panel;
-    live = __ballot_sync(ALL_LANES, word & LIVE);
-    has_lo = __ballot_sync(ALL_LANES, word & HAS_LO);
-  }
-};
+// Applies the panels base + i for each bit i of `todo`. Lane i holds that panel's `reach` and `status`.
+template <bool SPLIT> DEVICE void apply_ready_panels(
+    Block& c, const Job& job, const Task& task, Team& team, int base, u32 todo, u32 reach, u32 status, int& side) {
+  auto fetch_next = [&](int to) {
+    const int i = __ffs(todo) - 1;
+    const Reflectors v = {base + i, to, from_lane(reach, i)};
+    todo &= todo - 1;
+    fetch_panel<SPLIT>(job, task, task.member, v, SPLIT && from_lane(status, i) & HAS_LO);
+    return v;
+  };
+  Reflectors next;
+  if (!SPLIT) next = fetch_next(side), commit_copies();
+  bool more;
+  ROLLED do {
+    const Reflectors v = SPLIT ? fetch_next(side) : Reflectors{next.panel, side, next.reach};
+    side ^= 1;
+    more = todo;
+    if (!SPLIT && more) next = fetch_next(side);  // split operands leave no room to fetch ahead
+    commit_copies();
+    await_copies<SPLIT ? 0 : 1>();
+    __syncwarp();
+    reflect<SPLIT>(c, v, team);
+  } while (more);
+}
 
 template <bool SPLIT> DEVICE void apply_earlier_panels(Block& c, const Job& job, const Task& task, Team& team) {
-  constexpr int AHEAD = SPLIT ? 0 : 1;  // split operands fill both buffers
   const int count = min(min(task.block, job.panels), (task.member + 1) * SPAN / 2);
-  Progress progress;
-  ROLLED for (int panel = 0, next = 0; panel < count; ++panel) {
-    if (!progress.says(progress.ready, panel))
-      progress.await(job.status + panel_index(job, task.matrix, task.member, 0), panel, count);
-    ROLLED for (; next <= min(panel + AHEAD, count - 1) && progress.says(progress.ready, next); ++next)
-      if (progress.says(progress.live, next))
-        fetch_panel<SPLIT>(job, task, task.member, next, progress.says(progress.has_lo, next), next & 1);
-      else commit_copies();
-    if (next > panel + 1) await_copies<1>();
-    else await_copies<0>();
-    __syncwarp();
-    if (progress.says(progress.live, panel)) reflect<SPLIT>(c, fetched<SPLIT>(job, task, panel, panel & 1), team);
-    else __syncthreads();
+  int side = 0;
+  ROLLED for (int base = 0, ready; base < count; base += ready) {
+    const int lane = lane_id(), panel = min(base + lane, count - 1);
+    const u32 *word = job.status + panel_index(job, task.matrix, task.member, panel), reach = task.reach(job, panel);
+    u32 status, waiting;
+    do {
+      status = load_acquire(word);
+      waiting = __ballot_sync(ALL_LANES, !status);
+    } while (waiting & 1);
+    ready = min(waiting ? __ffs(waiting) - 1 : 32, count - base);
+    if (const u32 todo = __ballot_sync(ALL_LANES, lane < ready && status & LIVE))
+      apply_ready_panels<SPLIT>(c, job, task, team, base, todo, reach, status, side);
   }
 }
 
@@ -297,11 +330,13 @@ DEVICE void fill(const Job& job, const Task& task, float value) {
 }
 
 template <bool SPLIT> DEVICE void work(Block& c, const Job& job, const Task& task, Team& team, const Care& care) {
+  forget_addresses();
   apply_earlier_panels<SPLIT>(c, job, task, team);
   const bool factors = has_panel(job, task);
   if (factors) factor_panel<SPLIT>(c, job, task, team, care.growth, care.is_zero);
   else team.leave();
 
+  forget_addresses();
   const u32 holds_v = factors ? task.reach(job, task.block) : 0;
   const ColumnScales undo(-care.exponent);
   store_columns(job, task, [&](int i) {
@@ -310,7 +345,7 @@ template <bool SPLIT> DEVICE void work(Block& c, const Job& job, const Task& tas
     else undo.apply(tile);
     if (i == 0 && factors && task.in_diagonal_warp())
       UNROLL for (int k = 0; k < 16; ++k) {
-        const int row = 16 * task.warp + tile_row(k % 4), column = tile_column(k / 4);
+        const int row = 16 * warp_id() + tile_row(k % 4), column = tile_column(k / 4);
         const float r = undo.of[k / 4](shared().own.r[row][column]);
         if (row <= column) tile.x[k / 4][k % 4] = r;
       }
@@ -352,11 +387,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) form_q(const Job
   ROLLED for (int panel = min(task.block, job.panels - 1); panel >= 0; --panel) {
     const u32 status = job.status[panel_index(job, task.matrix, last, panel)];
     if (!(status & LIVE)) continue;
-    fetch_panel<true>(job, task, last, panel, status & HAS_LO, side);
+    const Reflectors v = {panel, side, task.reach(job, panel)};
+    fetch_panel<true>(job, task, last, v, status & HAS_LO);
+    commit_copies();
     await_copies<0>();
     __syncwarp();
-    Reflectors v = fetched<true>(job, task, panel, side);
-    v.lowest = 0;
     reflect<true, true>(c, v, team);
     side ^= 1;
   }
@@ -387,9 +422,14 @@ DEVICE int tile_row(int r) { return 8 * (r >> 1) + 2 * (lane_id() & 3) + (r & 1)
 // The same in FP16, as 8 x 8 blocks: [column group][upper or lower 8 rows]. `lo` is the rounding error of `hi`.
 struct TileHalves { u32 hi[4][2], lo[4][2]; };
 
-// In memory a block is 32 words, one from each lane.
-struct alignas(16) StoredTile { u32 block[4][2][32]; };
-struct alignas(16) StoredSquare { u32 hi[4][4][32], lo[4][4][32]; };
+// In memory a block is 32 words, one from each lane. The order of the blocks is that in which `mma` wants them.
+struct alignas(16) StoredTile { u32 block[2][2][2][32]; };  // [q / 2][s][q % 2]
+struct alignas(16) StoredSquare {
+  u32 hi[512], lo[512];
+  DEVICE static int block(int down, int across) {
+    return 256 * (down >> 1) + 128 * (across >> 1) + 64 * (down & 1) + 32 * (across & 1);
+  }
+};
 
 // Groups 2p and 2p + 1 of a square's rows, as an A operand: [group][column group].
 struct SquareRows { u32 hi[2][4], lo[2][4]; };
@@ -425,33 +465,24 @@ DEVICE float4 row_of(const Tile& tile, int r) {
   return make_float4(tile.x[0][r], tile.x[1][r], tile.x[2][r], tile.x[3][r]);
 }
 
-// Blocks arrive in the order in which `mma` wants them in neighbouring registers.
 template <bool TRANSPOSE> DEVICE void load_tile(u32 (&x)[4][2], const StoredTile& from) {
-  const int lane = lane_id();
-  const uint4* rows = reinterpret_cast<const uint4*>(&from);
-  UNROLL for (int k = 0; k < 2; ++k)
-    if (TRANSPOSE) load_blocks<true>(x[0][k], x[1][k], x[2][k], x[3][k], rows + 8 * k + lane + (lane & 24));
-    else load_blocks<false>(x[2 * k][0], x[2 * k][1], x[2 * k + 1][0], x[2 * k + 1][1], rows + 32 * k + lane);
+  const uint4* rows = reinterpret_cast<const uint4*>(&from) + lane_id();
+  UNROLL for (int q = 0; q < 4; q += 2) load_blocks<TRANSPOSE>(x[q][0], x[q + 1][0], x[q][1], x[q + 1][1], rows + 16 * q);
 }
 
 DEVICE void store_tile(StoredTile& to, const u32 (&x)[4][2]) {
-  u32* words = to.block[0][0] + lane_id();
-  UNROLL for (int k = 0; k < 8; ++k) words[32 * k] = x[k / 2][k % 2];
-}
-
-// Row group q of a stored square, or of its transpose.
-template <bool TRANSPOSE> DEVICE void load_group(u32 (&x)[4], const u32 (&from)[4][4][32], int q) {
-  int other = lane_id() >> 3;
-  const u32* block = TRANSPOSE ? from[other][q] : from[q][other];
-  load_blocks<TRANSPOSE>(x[0], x[1], x[2], x[3], block + 4 * (lane_id() & 7));
-}
-
-template <bool SPLIT> DEVICE SquareRows load_rows(const StoredSquare& from, int p) {
   const int lane = lane_id();
-  auto load = [&](u32 (&x)[2][4], const u32 (&blocks)[4][4][32]) {
-    const u32* row = blocks[2 * p + (lane >> 3 & 1)][lane >> 4] + 4 * (lane & 7);
-    UNROLL for (int k = 0; k < 4; k += 2)
-      load_blocks<false>(x[0][k], x[1][k], x[0][k + 1], x[1][k + 1], row + 32 * k);
+  UNROLL for (int k = 0; k < 8; ++k) to.block[k / 4][k / 2 % 2][k % 2][lane] = x[k / 4 * 2 + k % 2][k / 2 % 2];
+}
+
+// Of a stored square, or of its transpose.
+template <bool SPLIT, bool TRANSPOSE> DEVICE SquareRows load_rows(const StoredSquare& from, int p) {
+  const int lane = lane_id(), row = TRANSPOSE ? lane : (lane & 7) + (lane >> 1 & 8) + (lane << 1 & 16);
+  auto load = [&](u32 (&x)[2][4], const u32* words) {
+    UNROLL for (int k = 0; k < 4; k += 2) {
+      const u32* corner = words + (TRANSPOSE ? StoredSquare::block(k, 2 * p) : StoredSquare::block(2 * p, k));
+      load_blocks<TRANSPOSE>(x[0][k], x[1][k], x[0][k + 1], x[1][k + 1], corner + 4 * row);
+    }
   };
   SquareRows rows = {};
   load(rows.hi, from.hi);
@@ -459,45 +490,54 @@ template <bool SPLIT> DEVICE SquareRows load_rows(const StoredSquare& from, int 
   return rows;
 }
 
-// Each lane stores the row of its own number.
-DEVICE void store_row(StoredSquare& to, const float (&x)[PANEL]) {
-  int group = lane_id() & 3, word = lane_id() & 28;
-  UNROLL for (int q = 0; q < 4; ++q) {
-    u32 hi[4], lo[4];
-    UNROLL for (int t = 0; t < 4; ++t) to_halves<true>(x[8 * t + q], x[8 * t + 4 + q], hi[t], lo[t]);
-    *reinterpret_cast<uint4*>(&to.hi[group][q][word]) = make_uint4(hi[0], hi[1], hi[2], hi[3]);
-    *reinterpret_cast<uint4*>(&to.lo[group][q][word]) = make_uint4(lo[0], lo[1], lo[2], lo[3]);
+// Columns q, q + 4, ... of one row of a square.
+struct RowQuarter {
+  u32 hi[4], lo[4];
+  DEVICE explicit RowQuarter(const float (&x)[8]) {
+    UNROLL for (int t = 0; t < 4; ++t) to_halves<true>(x[2 * t], x[2 * t + 1], hi[t], lo[t]);
   }
-}
+  DEVICE void store(StoredSquare& to, int row, int q) const {
+    const int at = StoredSquare::block(row & 3, q) + (row & 28);
+    *reinterpret_cast<uint4*>(to.hi + at) = make_uint4(hi[0], hi[1], hi[2], hi[3]);
+    *reinterpret_cast<uint4*>(to.lo + at) = make_uint4(lo[0], lo[1], lo[2], lo[3]);
+  }
+};
 
-// sum[q] += (column groups 2p and 2p + 1 of a)^T * (column group q of b).
-template <bool SPLIT> DEVICE void add_inner(float4 (&sum)[4], const TileHalves& a, int p, const TileHalves& b) {
-  UNROLL for (int q = 0; q < 4; ++q) {
-    auto product = [&](float4& d, const u32 (&x)[4][2], const u32 (&y)[4][2]) {
-      mma(d.x, d.y, d.z, d.w, x[2 * p][0], x[2 * p + 1][0], x[2 * p][1], x[2 * p + 1][1], y[q][0], y[q][1]);
+// The loops below take independent products in turn, because each must wait for the last one into the same sum.
+
+// sum[p][q] += (column groups 2p and 2p + 1 of a)^T * (column group first + q of b).
+template <bool SPLIT, int Q>
+DEVICE void add_inner(float4 (&sum)[2][Q], const TileHalves& a, const TileHalves& b, int first) {
+  UNROLL for (int q = 0; q < Q; ++q) {
+    float4 d[2] = {};
+    auto product = [&](const u32 (&x)[4][2], const u32 (&y)[4][2]) {
+      UNROLL for (int p = 0; p < 2; ++p) {
+        float4& to = SPLIT ? d[p] : sum[p][q];
+        mma(to.x, to.y, to.z, to.w, x[2 * p][0], x[2 * p + 1][0], x[2 * p][1], x[2 * p + 1][1],
+            y[first + q][0], y[first + q][1]);
+      }
     };
-    if (SPLIT) {  // Truncation would bias a long sum, so the tensor cores get short ones, small terms first.
-      float4 d = {};
-      product(d, a.lo, b.hi), product(d, a.hi, b.lo), product(d, a.hi, b.hi);
-      sum[q].x += d.x, sum[q].y += d.y, sum[q].z += d.z, sum[q].w += d.w;
-    } else {
-      product(sum[q], a.hi, b.hi);
-    }
+    // Truncation would bias a long sum, so split products go into short ones, small terms first.
+    if (SPLIT) product(a.lo, b.hi), product(a.hi, b.lo);
+    product(a.hi, b.hi);
+    UNROLL for (int p = 0; p < 2 && SPLIT; ++p)
+      sum[p][q].x += d[p].x, sum[p][q].y += d[p].y, sum[p][q].z += d[p].z, sum[p][q].w += d[p].w;
   }
 }
 
-// d += y * b, where b[k] is the block that meets column group k of y.
-DEVICE void add_product(float4& d, const u32 (&y)[2][4], u32 b0, u32 b1, u32 b2, u32 b3) {
-  mma(d.x, d.y, d.z, d.w, y[0][0], y[1][0], y[0][1], y[1][1], b0, b1);
-  mma(d.x, d.y, d.z, d.w, y[0][2], y[1][2], y[0][3], y[1][3], b2, b3);
+// d[p][s] += y[p] * b[s], where b[k][s] is the block that meets column group k of y[p].
+template <bool LOW, int P, int S>
+DEVICE void add_products(float4 (&d)[P][S], const SquareRows (&y)[P], const u32 (&b)[4][S]) {
+  UNROLL for (int k = 0; k < 4; k += 2)
+    UNROLL for (int i = 0; i < P * S; ++i) {
+      const auto& a = LOW ? y[i / S].lo : y[i / S].hi;
+      float4& to = d[i / S][i % S];
+      mma(to.x, to.y, to.z, to.w, a[0][k], a[1][k], a[0][k + 1], a[1][k + 1], b[k][i % S], b[k + 1][i % S]);
+    }
 }
+constexpr bool HI = false, LO = true;
 
-// The same, for rows 8s .. 8s + 7 of a tile whose blocks are transposed.
-DEVICE void add_product(float4& d, const u32 (&y)[2][4], const u32 (&b)[4][2], int s) {
-  add_product(d, y, b[0][s], b[1][s], b[2][s], b[3][s]);
-}
-
-// The part of a tile that one such product covers.
+// The part of a tile that d[p][s] covers, when b is a tile whose blocks are transposed.
 DEVICE float4 quarter(const Tile& tile, int p, int s) {
   return make_float4(tile.x[2 * p][2 * s], tile.x[2 * p][2 * s + 1],
                      tile.x[2 * p + 1][2 * s], tile.x[2 * p + 1][2 * s + 1]);
@@ -508,112 +548,172 @@ DEVICE void set_quarter(Tile& tile, int p, int s, float4 d) {
   tile.x[2 * p + 1][2 * s] = d.z, tile.x[2 * p + 1][2 * s + 1] = d.w;
 }
 """,
-    'gram.cuh': r"""// The serial part of a panel P, on 32 x 32 data, with a column in each lane.
+    'gram.cuh': r"""// The serial part of a panel P, on 32 x 32 data.
 //
 // R is the Cholesky factor of P^T P, with the signs that Householder would choose. If the top of P, less R,
 // has the LU factors L U, then the reflectors are the part of P U^-1 below the diagonal.
-// One warp does Cholesky and another follows it with LU. Each step moves the rows up by one register,
-// so the loops stay rolled and yet index no register at run time.
+//
+// Four warps do Cholesky, and four follow one step behind with LU. Each holds eight rows, with a column in each
+// lane. In a step, the warp that owns the next four rows eliminates with them and posts what it did, while the
+// others catch up with the step before.
 #pragma once
 #include "task.cuh"
 
-constexpr int CHOLESKY_WARP = 2, LU_WARP = 3;
-constexpr int LAG = 4;  // knob: group=panel device=cuda values=1,2,4,8
+constexpr int STEP = 4, STEPS = PANEL / STEP;
+constexpr int SERIAL_WARPS = WARPS < 2 * CREW ? CREW : 2 * CREW;
 
-// Columns [first, width) of the panel are still to do. Rounding errors grow with the square of
-// |D U^-1 e_j|, where D holds the columns' norms. A pass ends before the column where that passes `growth`.
+// Columns [first, width) of the panel are still to do, and the others act as columns of I. Rounding errors grow
+// with the square of |D U^-1 e_j|, where D holds the columns' norms. A pass ends before that passes `growth`.
 struct Pass {
   int first, width;
   float growth;
+  DEVICE bool covers(int column) const { return column >= first && column < width; }
+  DEVICE bool is_whole() const { return width - first == PANEL; }
 };
 
-DEVICE void load_floats(float (&x)[PANEL], const float* from) {
-  UNROLL for (int i = 0; i < PANEL; i += 4) {
-    float4 four = *reinterpret_cast<const float4*>(from + i);
-    x[i] = four.x, x[i + 1] = four.y, x[i + 2] = four.z, x[i + 3] = four.w;
-  }
-}
+// The rows of a step come first, so the loop over the steps stays rolled and yet indexes no register at run time.
+struct Rows {
+  const int warp, lane;
+  float x[2 * STEP];
+  bool swapped = false;
 
-DEVICE void cholesky(const Pass& pass) {
-  auto& out = shared().gram;
-  const int lane = lane_id();
-  float g[PANEL];
-  UNROLL for (int i = 0; i < PANEL; ++i) g[i] = (shared().total + pass.first)[i][lane];  // the last are junk
-  const float least = shared().total[lane][lane] / (4 * pass.growth);  // under this, the pass must end
-  bool going = true;
-  ROLLED for (int j = pass.first; j < pass.width && going;) {
-    UNROLL for (int step = 0; step < LAG; ++step, ++j) {
-      if (j == pass.width) break;
-      out.pivot_row[j][(lane - j) & 31] = g[0];
-      __syncwarp();
-      float row[PANEL];
-      load_floats(row, out.pivot_row[j]);
-      float factor = g[0] * reciprocal(row[0]), r = g[0] * refined_reciprocal_root(row[0]);
-      const float floor = from_lane(least, j);
-      going &= j == pass.first || row[0] > floor;
-      out.r[j][lane] = going ? r : 0.f;
-      UNROLL for (int i = 1; i < PANEL; ++i) g[i - 1] = fmaf(-row[i], factor, g[i]);
+  DEVICE int row(int i) const { return 2 * STEP * warp + i; }
+  DEVICE bool owns(int step) const { return step >> 1 == warp; }
+
+  DEVICE void swap_halves_if(bool wanted) {
+    if (!wanted) return;
+    UNROLL for (int i = 0; i < STEP; ++i) {
+      const float other = x[i + STEP];
+      x[i + STEP] = x[i], x[i] = other;
     }
-    sync_pair();
+    swapped = !swapped;
   }
-}
+};
 
-// Leaves R in `own.r`, V_SCALE U^-T in `y`, and the pass's end in `end`. `restore` undoes a column's boost.
-DEVICE void lower_upper(const Pass& pass, float restore) {
-  auto& in = shared().gram;
-  const int lane = lane_id();
-  // Rows that are done leave their registers to the rows of U^-1, which undergo the same column operations.
-  float b[PANEL], inverse = 0.f;
-  UNROLL for (int i = 0; i < PANEL; ++i) b[i] = i < PANEL - pass.first ? shared().top(pass.first + i)[lane] : 0.f;
-  int j = pass.first;
-  bool going = true;
-  ROLLED while (j < pass.width && going) {
-    sync_pair();
-    UNROLL for (int step = 0; step < LAG; ++step, ++j) {
-      if (j == pass.width) break;
-      float norm = in.r[j][j], r = in.r[j][lane], alpha = from_lane(b[0], j);
-      going = j == pass.first || norm != 0.f;
-      if (!going) break;
-      if (alpha >= 0.f) norm = -norm, r = -r;
-      float scale = reciprocal(alpha - norm), factor = lane > j ? (b[0] - r) * scale : 0.f;
-      shared().own.r[j][lane] = r * restore;
-      UNROLL for (int i = 1; i < PANEL; ++i) b[i - 1] = fmaf(-from_lane(b[i], j), factor, b[i]);
-      b[PANEL - 1] = lane == j ? 1.f : -factor;
-      if (lane == j) inverse = V_SCALE * scale;
+// Leaves R in `own.r`, without its signs and still boosted.
+struct Cholesky : Rows {
+  float floor;  // A pivot under this ends the pass. It is raised to it, which keeps every number finite.
+
+  DEVICE void start(const Pass& pass) {
+    UNROLL for (int i = 0; i < 2 * STEP; ++i) x[i] = shared().total[row(i)][lane];
+    floor = shared().total[lane][lane] * reciprocal(8 * pass.growth);
+    if (pass.is_whole()) return;
+    UNROLL for (int i = 0; i < 2 * STEP; ++i)
+      if (!pass.covers(lane) || !pass.covers(row(i))) x[i] = row(i) == lane;
+    if (!pass.covers(lane)) floor = 0.f;
+  }
+
+  // Returns false in the lane of a pivot that was raised.
+  DEVICE bool lead(int step, int first) {
+    swap_halves_if(step & 1);
+    const int j = STEP * step;
+    float r[STEP];
+    bool sound = true;
+    UNROLL for (int t = 0; t < STEP; ++t) {
+      const float pivot = from_lane(fmaxf(x[t], floor), j + t), root = reciprocal_root(pivot);
+      const float multiple = x[t] * root * root;
+      r[t] = (lane == j + t ? pivot : x[t]) * root;
+      sound &= lane != j + t || x[t] > floor;
+      UNROLL for (int i = t + 1; i < 2 * STEP; ++i) x[i] = fmaf(from_lane(x[t], j + i), -multiple, x[i]);
+      if (j + t >= first) shared().own.r[j + t][lane] = r[t];
+    }
+    store_floats(shared().board.r[step][lane], r);
+    return sound;
+  }
+
+  DEVICE void follow(int step) {
+    float r[STEP], other[STEP];
+    load_floats(r, shared().board.r[step][lane]);
+    UNROLL for (int i = 0; i < 2 * STEP; ++i) {
+      load_floats(other, shared().board.r[step][row(i)]);
+      UNROLL for (int t = 0; t < STEP; ++t) x[i] = fmaf(other[t], -r[t], x[i]);
     }
   }
-  if (j != PANEL) {
-    UNROLL for (int i = 0; i < PANEL; ++i) in.inverse[j + i][lane] = b[i];
-    UNROLL for (int i = 0; i < PANEL; ++i) b[i] = i < j ? in.inverse[PANEL + i][lane] : 0.f;
+};
+
+// Leaves V_SCALE U^-T in `y`, the signs of R's rows in `negated`, and each column's growth beside `total`.
+// A row of the top that is done leaves its register to a row of U^-1, which takes the same column operations.
+struct LowerUpper : Rows {
+  DEVICE void start(const Pass& pass) {
+    UNROLL for (int i = 0; i < 2 * STEP; ++i) x[i] = pass.covers(lane) ? shared().own.top[row(i)][lane] : 0.f;
   }
-  float growth[2] = {};
-  UNROLL for (int i = 0; i < PANEL; ++i) {
-    b[i] *= inverse;
-    growth[i & 1] = fmaf(b[i] * b[i], shared().total[i][i], growth[i & 1]);
+
+  DEVICE void lead(int step) {
+    swap_halves_if(step & 1);
+    const int j = STEP * step;
+    float r[STEP], inverse[STEP], multiple[STEP];
+    load_floats(r, shared().board.r[step][lane]);
+    UNROLL for (int t = 0; t < STEP; ++t) {
+      const float alpha = from_lane(x[t], j + t), sign = copysignf(1.f, alpha);
+      inverse[t] = reciprocal(fmaf(sign, shared().board.r[step][j + t][t], alpha));
+      multiple[t] = (lane > j + t ? fmaf(sign, r[t], x[t]) : 0.f) * inverse[t];
+      UNROLL for (int k = 1; k < 2 * STEP; ++k) take(x[(t + k) % (2 * STEP)], j + t, multiple[t]);
+      x[t] = lane == j + t ? 1.f : -multiple[t];
+    }
+    store_floats(shared().board.multiples[step][lane], multiple);
+    if (lane == 0) store_floats(shared().board.inverse + j, inverse);
   }
-  bool safe = lane <= pass.first || (lane < j && growth[0] + growth[1] <= pass.growth * V_SCALE * V_SCALE);
-  u32 unsafe = __ballot_sync(ALL_LANES, !safe);
-  if (lane == 0) shared().end = unsafe ? __ffs(unsafe) - 1 : PANEL;
-  store_row(shared().y, b);
+
+  DEVICE void follow(int step) {
+    float multiple[STEP];
+    load_floats(multiple, shared().board.multiples[step][lane]);
+    UNROLL for (int t = 0; t < STEP; ++t)
+      UNROLL for (int i = 0; i < 2 * STEP; ++i) take(x[i], STEP * step + t, multiple[t]);
+  }
+
+  DEVICE void finish(int first, int end) {
+    swap_halves_if(swapped);
+    const bool reached = lane >= STEP * first && lane < STEP * end;
+    const float inverse = reached ? V_SCALE * shared().board.inverse[lane] : 0.f;
+    const u32 negated = __ballot_sync(ALL_LANES, inverse > 0.f);
+    if (warp == 0 && lane == 0) shared().negated = negated;
+    float growth = reached ? 0.f : not_a_number();
+    UNROLL for (int i = 0; i < 2 * STEP; ++i) {
+      x[i] *= 2 * warp + i / STEP < end ? inverse : 0.f;
+      growth = fmaf(x[i] * x[i], shared().total[row(i)][row(i)], growth);
+    }
+    shared().total[lane][PANEL + warp] = growth / (V_SCALE * V_SCALE);
+    const int at = StoredSquare::block(lane & 3, 0) + (lane & 28) + warp;
+    UNROLL for (int q = 0; q < 4; ++q)
+      to_halves<true>(x[q], x[q + 4], shared().y.hi[at + StoredSquare::block(0, q)],
+                      shared().y.lo[at + StoredSquare::block(0, q)]);
+  }
+
+ private:
+  DEVICE static void take(float& entry, int column, float multiple) {
+    entry = fmaf(from_lane(entry, column), -multiple, entry);
+  }
+};
+
+// A thread block with few warps gives them both jobs, in opposite orders so that they seldom lead in both.
+template <bool CHOLESKY, bool LU> DEVICE void factor_square(const Pass& pass, int warp) {
+  Cholesky cholesky = {{warp, lane_id()}};
+  LowerUpper lu = {{CREW - 1 - warp, lane_id()}};
+  if (CHOLESKY) cholesky.start(pass);
+  if (LU) lu.start(pass);
+  const int first = pass.first >> 2;
+  int end = (pass.width + STEP - 1) >> 2;
+  ROLLED for (int step = first;; ++step) {
+    bool sound = true;
+    if (CHOLESKY && step < end) {
+      if (step > first && step <= 2 * warp) cholesky.follow(step - 1);
+      if (cholesky.owns(step)) sound = cholesky.lead(step, pass.first);
+    }
+    if (LU && step - 2 >= first && !lu.owns(step - 2)) lu.follow(step - 2);
+    if (step > end) break;
+    if (LU && step > first && lu.owns(step - 1)) lu.lead(step - 1);
+    if (!all_in_first_warps<SERIAL_WARPS>(sound)) end = step + 1;
+  }
+  if (LU) lu.finish(first, end);
 }
 
-// T, from the V^T V in `total`, whose diagonal leaves out the reflectors' leading ones. Returns tau.
-// Since both come from V as it was rounded, Q is orthogonal whatever went before.
-DEVICE float triangle() {
-  constexpr float UNSCALE = 1 / (V_SCALE * V_SCALE);
+DEVICE int pass_end(const Pass& pass) {
   const int lane = lane_id();
-  const float below = shared().total[lane][lane], tau = below == 0.f ? 0.f : 2.f / fmaf(below, UNSCALE, 1.f);
-  shared().total[lane][lane] = -UNSCALE * tau;
-  __syncwarp();
-  float x[PANEL];
-  UNROLL for (int i = PANEL - 1; i >= 0; --i) {
-    float row[PANEL], sum[2] = {i == lane ? -T_SCALE / UNSCALE : 0.f, 0.f};
-    load_floats(row, shared().total[i]);
-    UNROLL for (int k = PANEL - 1; k > i + 1; --k) sum[k & 1] = fmaf(row[k], x[k], sum[k & 1]);
-    x[i] = row[i] * (i + 1 < PANEL ? fmaf(row[(i + 1) & 31], x[(i + 1) & 31], sum[0] + sum[1]) : sum[0]);
-  }
-  store_row(shared().own.t, x);
-  return tau;
+  float growth[CREW];
+  load_floats(growth, shared().total[lane] + PANEL);
+  const bool safe = lane < pass.width && (growth[0] + growth[1]) + (growth[2] + growth[3]) <= pass.growth;
+  const u32 unsafe = __ballot_sync(ALL_LANES, lane > pass.first && !safe);
+  return unsafe ? __ffs(unsafe) - 1 : PANEL;
 }
 """,
     'numbers.cuh': r"""// Scalar helpers.
@@ -622,8 +722,6 @@ DEVICE float triangle() {
 
 constexpr u32 ALL_LANES = 0xffffffffu;
 
-DEVICE int lane_id() { return thread_id() & 31; }
-DEVICE int warp_id() { return thread_id() >> 5; }
 template <class T> DEVICE T from_lane(T x, int lane) { return __shfl_sync(ALL_LANES, x, lane); }
 
 DEVICE float not_a_number() { return __int_as_float(0x7fc00000); }
@@ -638,6 +736,29 @@ DEVICE int exponent_of(float x) { return min(max((__float_as_int(x) >> 23 & 255)
 DEVICE float refined_reciprocal_root(float x) {
   float y = reciprocal_root(x);
   return fmaf(0.5f * y, fmaf(-x * y, y, 1.f), y);
+}
+
+DEVICE float refined_reciprocal(float x) {
+  float y = reciprocal(x);
+  return fmaf(y, fmaf(-x, y, 1.f), y);
+}
+
+// Both move 16 aligned bytes at a time.
+template <int N> DEVICE void load_floats(float (&x)[N], const float* from) {
+  UNROLL for (int i = 0; i < N; i += 4) {
+    const float4 four = *reinterpret_cast<const float4*>(from + i);
+    x[i] = four.x, x[i + 1] = four.y, x[i + 2] = four.z, x[i + 3] = four.w;
+  }
+}
+
+template <int N> DEVICE void store_floats(float* to, const float (&x)[N]) {
+  UNROLL for (int i = 0; i < N; i += 4)
+    *reinterpret_cast<float4*>(to + i) = make_float4(x[i], x[i + 1], x[i + 2], x[i + 3]);
+}
+
+template <int N> DEVICE void shift_in(float (&x)[N], float last) {
+  UNROLL for (int i = 1; i < N; ++i) x[i - 1] = x[i];
+  x[N - 1] = last;
 }
 
 // A power of two that may lie outside the range of a float, as two factors.
@@ -658,11 +779,14 @@ struct Scale {
 #pragma once
 #include "gram.cuh"
 #include "reflect.cuh"
+#include "triangle.cuh"
 
 // A column whose remainder has shrunk is boosted by a power of two, back into FP16's range. What is still
 // faint at the limit is under 2^-39 of the column, far below FP32's rounding: a unit vector stands in for it.
 constexpr float FAINT = 64.f;  // a squared norm
 constexpr int BOOST_LIMIT = 30;
+
+constexpr u32 V_ONE = 0x6c00;  // V_SCALE as FP16
 
 // What each lane knows of the column of its own number.
 struct Boost {
@@ -670,40 +794,37 @@ struct Boost {
   float restore;
 };
 
-// Leaves P^T P in `total`, and the top of P in `top`.
+// Leaves P^T P in `total`, and the top of P in `own.top`.
 template <bool SPLIT> DEVICE void gram_matrix(const Block& c, const Task& task, u32 reach, Team& team) {
-  __syncwarp();
   if (task.in_diagonal_warp()) {
     const Tile seen = rounded<SPLIT>(c[0]);
     UNROLL for (int r = 0; r < 4; ++r)
-      *reinterpret_cast<float4*>(shared().top(16 * task.warp + tile_row(r)) + tile_column(0)) = row_of(seen, r);
+      *reinterpret_cast<float4*>(shared().own.top[16 * warp_id() + tile_row(r)] + tile_column(0)) = row_of(seen, r);
   }
-  float4 sum[2][4] = {};
-  UNROLL for (int i = 0; i < TILES; ++i)
-    if (reach >> i & 1) {
-      TileHalves p = to_halves<SPLIT>(c[i]);
-      add_inner<SPLIT>(sum[0], p, 0, p), add_inner<SPLIT>(sum[1], p, 1, p);
-    }
-  store_partial(0, sum[0]), store_partial(1, sum[1]);
-  float2 x[2 * PAIRS];
-  sum_partials(x);
-  if (!team.alone()) {
-    auto top = [](int i) -> float2& {
-      int index = thread_id() + i * THREADS;
-      return reinterpret_cast<float2*>(shared().top(index >> 4))[index & 15];
-    };
-    UNROLL for (int i = 0; i < PAIRS; ++i) x[PAIRS + i] = task.has_diagonal() ? top(i) : make_float2(0.f, 0.f);
+  store_partial<SPLIT>(reach, [&](int i, bool, TileHalves& a, TileHalves& b) {
+    a = b = to_halves<SPLIT>(c[i]);
+  });
+  __syncthreads();
+  if (warp_id() < CREW) {
+    const bool shares_top = TEAMS && lowest_member(task.block) < team.members - 1;
+    float* own_top = shared().own.top[8 * warp_id()] + 8 * lane_id();
+    Share x;
+    if (shares_top) ++team.tops.round;
+    if (shares_top && task.has_diagonal()) load_floats(x, own_top), team.tops.post(x, task.member);
+    sum_partials(x);
     team.sum(x, lowest_member(task.block));
-    UNROLL for (int i = 0; i < PAIRS; ++i) top(i) = x[PAIRS + i];
+    store_total(x);
+    if (shares_top)  // The sender reads it back too, since the mail costs a bit.
+      team.tops.collect<1>(team.first, team.first + 1, [&](const Share& top) { store_floats(own_top, top); });
   }
-  store_total(x);
+  __syncthreads();
 }
 
 // Returns whether any column changed.
 DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pass& pass, Boost& boost) {
   const int lane = lane_id();
   const float square = shared().total[lane][lane];
-  const bool faint = lane >= pass.first && lane < pass.width && square < FAINT;
+  const bool faint = pass.covers(lane) && square < FAINT;
   if (!__any_sync(ALL_LANES, faint)) return false;
   int step = faint ? min(NORM_EXPONENT - 2 - exponent_of(square) / 2, BOOST_LIMIT - boost.exponent) : 0;
   float factor = faint && step == 0 ? 0.f : power_of_two(step);
@@ -714,7 +835,7 @@ DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pas
     UNROLL for (int r = 0; r < 4; ++r) {
       UNROLL for (int i = 0; i < TILES; ++i)
         if (reach >> i & 1) c[i].x[q][r] *= mine;
-      if (mine == 0.f && task.in_diagonal_warp() && 16 * task.warp + tile_row(r) == tile_column(q))
+      if (mine == 0.f && task.in_diagonal_warp() && 16 * warp_id() + tile_row(r) == tile_column(q))
         c[0].x[q][r] = power_of_two(NORM_EXPONENT - 1);
     }
   }
@@ -723,24 +844,27 @@ DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pas
 
 // Columns [first, end) become the part of P U^-1 below the diagonal.
 template <bool SPLIT> DEVICE void form_v(Block& c, const Task& task, u32 reach, int first, int end) {
-  const SquareRows u[2] = {load_rows<true>(shared().y, 0), load_rows<true>(shared().y, 1)};
+  const SquareRows u[2] = {load_rows<true, false>(shared().y, 0), load_rows<true, false>(shared().y, 1)};
   bool done[4];
   UNROLL for (int q = 0; q < 4; ++q) done[q] = tile_column(q) >= first && tile_column(q) < end;
   UNROLL for (int i = 0; i < TILES; ++i)
     if (reach >> i & 1) {
-      TileHalves b = to_halves<SPLIT>(c[i]);
-      UNROLL for (int s = 0; s < 2; ++s) {
-        UNROLL for (int q = 0; q < 4; ++q) {
-          b.hi[q][s] = transpose_block(b.hi[q][s]);
-          if (SPLIT) b.lo[q][s] = transpose_block(b.lo[q][s]);
+      constexpr int AT_ONCE = SPARE_REGISTERS < 96 ? 1 : 2;
+      const TileHalves p = to_halves<SPLIT>(c[i]);
+      UNROLL for (int top = 0; top < 2; top += AT_ONCE) {
+        u32 hi[4][AT_ONCE], lo[4][AT_ONCE];
+        UNROLL for (int k = 0; k < 4 * AT_ONCE; ++k) {
+          hi[k % 4][k / 4] = transpose_block(p.hi[k % 4][top + k / 4]);
+          if (SPLIT) lo[k % 4][k / 4] = transpose_block(p.lo[k % 4][top + k / 4]);
         }
-        UNROLL for (int p = 0; p < 2; ++p) {
-          float4 d = {}, old = quarter(c[i], p, s);
-          if (SPLIT) add_product(d, u[p].hi, b.lo, s);
-          add_product(d, u[p].lo, b.hi, s), add_product(d, u[p].hi, b.hi, s);
-          if (!done[2 * p]) d.x = old.x, d.y = old.y;
-          if (!done[2 * p + 1]) d.z = old.z, d.w = old.w;
-          set_quarter(c[i], p, s, d);
+        float4 d[2][AT_ONCE] = {};
+        add_products<LO>(d, u, hi);
+        if (SPLIT) add_products<HI>(d, u, lo);
+        add_products<HI>(d, u, hi);
+        UNROLL for (int k = 0; k < 4 * AT_ONCE; ++k) {
+          const int q = k % 4, r = 2 * (top + k / 4);
+          const float4 x = d[q / 2][k / 4];
+          if (done[q]) c[i].x[q][r] = q % 2 ? x.z : x.x, c[i].x[q][r + 1] = q % 2 ? x.w : x.y;
         }
       }
     }
@@ -750,56 +874,55 @@ template <bool SPLIT> DEVICE void form_v(Block& c, const Task& task, u32 reach, 
         if (done[q] && 16 * warp_id() + tile_row(r) <= tile_column(q)) c[0].x[q][r] = 0.f;
 }
 
-// Stores the reflectors before `end`, for the other tasks once they are `complete`, and leaves V^T V in `total`.
+// Stores this warp's part of V^T V, and V itself: for the other tasks once it is `complete`, and for this one if
+// columns are left. The columns from `end` on are no reflectors, but they are finite, and T will be zero there.
 template <bool SPLIT>
-DEVICE void store_v(const Block& c, const Job& job, const Task& task, u32 reach, int end, bool complete, Team& team) {
-  auto& buffers = shared().v[task.warp];
+DEVICE void store_v(const Block& c, const Job& job, const Task& task, u32 reach, int end, bool complete) {
+  auto& buffers = shared().v[warp_id()];
   const u32 index = v_index(job, task.matrix, task.block);
   const bool needed_here = PANEL * task.block + end < job.n && end < PANEL;
-  float4 sum[2][4] = {};
-  UNROLL for (int i = 0; i < TILES; ++i)
-    if (reach >> i & 1) {
-      TileHalves below = to_halves<SPLIT>(c[i]);
+  store_partial<SPLIT>(reach, [&](int i, bool again, TileHalves& below, TileHalves& v) {
+    v = below = to_halves<SPLIT>(c[i]);
+    if (i == 0 && task.in_diagonal_warp())
       UNROLL for (int q = 0; q < 4; ++q)
-        if (tile_column(q) >= end) below.hi[q][0] = below.hi[q][1] = below.lo[q][0] = below.lo[q][1] = 0;
-      TileHalves v = below;
-      if (i == 0 && task.in_diagonal_warp())
-        UNROLL for (int q = 0; q < 4; ++q)
-          UNROLL for (int s = 0; s < 2; ++s) {
-            int gap = tile_column(q) < end ? tile_column(q) - 16 * warp_id() - tile_row(2 * s) : -1;
-            v.hi[q][s] |= pack_halves(gap == 0 ? V_SCALE : 0.f, gap == 1 ? V_SCALE : 0.f);
-          }
-      if (complete) store_tile(job.v_hi[index + task.tile(i)], v.hi);
-      if (complete && SPLIT) store_tile(job.v_lo[index + task.tile(i)], v.lo);
-      if (needed_here) store_tile(buffers[0][i], v.hi);
-      if (needed_here && SPLIT) store_tile(buffers[1][i], v.lo);
-      add_inner<SPLIT>(sum[0], below, 0, v), add_inner<SPLIT>(sum[1], below, 1, v);
-    }
-  store_partial(0, sum[0]), store_partial(1, sum[1]);
-  float2 x[PAIRS];
-  sum_partials(x);
-  team.sum(x, lowest_member(task.block));
-  store_total(x);
+        UNROLL for (int s = 0; s < 2; ++s) {
+          const int gap = tile_column(q) - 16 * warp_id() - tile_row(2 * s);
+          if (u32(gap) < 2 && tile_column(q) < end) v.hi[q][s] |= V_ONE << 16 * gap;
+        }
+    if (again) return;
+    if (complete) store_tile(job.v_hi[index + task.tile(i)], v.hi);
+    if (complete && SPLIT) store_tile(job.v_lo[index + task.tile(i)], v.lo);
+    if (needed_here) store_tile(buffers[0][i], v.hi);
+    if (needed_here && SPLIT) store_tile(buffers[1][i], v.lo);
+  });
 }
 
-// One warp builds T, and publishes a complete panel.
-template <bool SPLIT> DEVICE void finish_pass(const Job& job, const Task& task, const Pass& pass, int end) {
-  const int lane = lane_id();
-  const float tau = triangle();
+// The crew builds T, publishes a complete panel, and gives the new rows of R their signs and their true size.
+template <bool SPLIT>
+DEVICE void finish_pass(const Job& job, const Task& task, Team& team, const Pass& pass, int end, float restore) {
+  const int lane = lane_id(), row = 8 * warp_id() + (lane >> 2);
+  Share products;
+  sum_partials(products);
+  team.sum(products, lowest_member(task.block));
+  store_total(products);
+  sync_first_warps<CREW>();
+  const float tau = lane < end ? own_tau() : 0.f;
+  const RowQuarter t = triangle_row(row, tau);
   const u32 live = __ballot_sync(ALL_LANES, tau != 0.f);
   if (end == pass.width) {
-    u32 index = panel_index(job, task.matrix, task.member, task.block);
-    __syncwarp();
-    UNROLL for (int i = 0; i < 256; i += 32)
-      reinterpret_cast<uint4*>(job.t + index)[i + lane] = reinterpret_cast<const uint4*>(&shared().own.t)[i + lane];
-    __syncwarp();
-    if (lane == 0) store_release(job.status + index, READY | (live ? LIVE : 0) | (SPLIT ? HAS_LO : 0));
-    if (task.has_diagonal() && lane < end)
+    const u32 index = panel_index(job, task.matrix, task.member, task.block);
+    t.store(job.t[index], row, lane & 3);
+    sync_first_warps<CREW>();
+    if (warp_id() == 0 && lane == 0)
+      store_release(job.status + index, READY | (live ? LIVE : 0) | (SPLIT ? HAS_LO : 0));
+    if (warp_id() == 1 && task.has_diagonal() && lane < end)
       job.tau[i64(task.matrix) * min(job.m, job.n) + PANEL * task.block + lane] = tau;
   }
+  t.store(shared().own.t, row, lane & 3);
   // With nothing below the diagonal there is no reflection, as in LAPACK, so the row keeps its sign.
-  for (u32 rows = ~live >> pass.first << pass.first; rows && __ffs(rows) <= end; rows &= rows - 1)
-    shared().own.r[__ffs(rows) - 1][lane] *= -1.f;
+  const u32 negated = shared().negated ^ ~live;
+  UNROLL for (int k = 0; k < PANEL; k += CREW)
+    if (const int r = k + warp_id(); r >= pass.first) shared().own.r[r][lane] *= negated >> r & 1 ? -restore : restore;
 }
 
 // Rows [first, end) of the columns from `end` on are part of R now.
@@ -815,35 +938,31 @@ DEVICE void retire_rows(Tile& tile, int first, int end, float restore) {
   }
 }
 
-// The warps that do the serial work lend it the registers of their tiles.
-template <class Work> DEVICE void with_spare_registers(Block& c, Work work) {
-  constexpr bool TIGHT = 65536 / (RESIDENT * THREADS) < 16 * TILES + 96;
-  float4* parked = reinterpret_cast<float4*>(shared().v[warp_id()]) + lane_id();
-  UNROLL for (int k = 0; k < 4 * TILES && TIGHT; ++k) parked[32 * k] = quarter(c[k / 4], k / 2 % 2, k % 2);
-  work();
-  __syncwarp();
-  UNROLL for (int k = 0; k < 4 * TILES && TIGHT; ++k) set_quarter(c[k / 4], k / 2 % 2, k % 2, parked[32 * k]);
-}
-
 template <bool SPLIT>
 DEVICE void factor_panel(Block& c, const Job& job, const Task& task, Team& team, float growth, bool is_zero) {
-  const u32 reach = task.reach(job, task.block);
+  const u32 reach = from_lane(task.reach(job, task.block), 0);
   Pass pass = {0, min(PANEL, min(job.m, job.n) - PANEL * task.block), growth};
   Boost boost = {is_zero ? BOOST_LIMIT : 0, 1.f};
   ROLLED while (pass.first < pass.width) {
+    forget_addresses();
     gram_matrix<SPLIT>(c, task, reach, team);
     if (boost_faint_columns(c, task, reach, pass, boost)) continue;
-    if (task.warp == CHOLESKY_WARP || task.warp == LU_WARP)
-      with_spare_registers(c, [&] { task.warp == LU_WARP ? lower_upper(pass, boost.restore) : cholesky(pass); });
+    forget_addresses();
+    if (warp_id() < CREW) factor_square<true, SERIAL_WARPS == CREW>(pass, warp_id());
+    else if (warp_id() < SERIAL_WARPS) factor_square<false, true>(pass, warp_id() - CREW);
     __syncthreads();
-    const int end = from_lane(shared().end, 0);
+    forget_addresses();
+    const int end = pass_end(pass);
     form_v<SPLIT>(c, task, reach, pass.first, end);
-    store_v<SPLIT>(c, job, task, reach, end, end == pass.width, team);
-    if (task.warp == LU_WARP) finish_pass<SPLIT>(job, task, pass, end);
+    forget_addresses();
+    store_v<SPLIT>(c, job, task, reach, end, end == pass.width);
+    __syncthreads();
+    forget_addresses();
+    if (warp_id() < CREW) finish_pass<SPLIT>(job, task, team, pass, end, boost.restore);
     __syncthreads();
     if (end < PANEL && PANEL * task.block + end < job.n) {
-      auto& v = shared().v[task.warp];
-      reflect<SPLIT>(c, {v[0], v[1], &shared().own.t, reach, lowest_member(task.block), pass.first, end}, team);
+      forget_addresses();
+      reflect<SPLIT>(c, {task.block, 0, reach}, team, Part{pass.first, end});
       if (task.in_diagonal_warp()) retire_rows(c[0], pass.first, end, boost.restore);
       __syncwarp();
     }
@@ -867,11 +986,43 @@ template <class T> DEVICE T& shared_memory() {
   return *reinterpret_cast<T*>(bytes);
 }
 
-// Opaque to the optimiser, which would lift every address out of the loops and then spill them.
 DEVICE int thread_id() {
   int id;
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(id));
   return id;
+}
+
+// The lane's and the warp's numbers stay in registers that the optimiser cannot see into. Given threadIdx.x, it
+// would read that anew, slowly, for each address, and it would not know that a branch on the warp's number keeps
+// the warp together. A kernel must begin with this.
+DEVICE void hold_ids() {
+  asm volatile(".reg .u32 held_lane, held_warp; mov.u32 held_lane, %laneid; mov.u32 held_warp, %tid.x;"
+               "shr.u32 held_warp, held_warp, 5; shfl.sync.idx.b32 held_warp, held_warp, 0, 31, -1;"
+               "shfl.sync.bfly.b32 held_lane, held_lane, 0, 31, -1;");
+}
+
+// Multiplies both by one. Addresses are then worked out anew, and not kept in scarce registers.
+DEVICE void forget_addresses() {
+  asm volatile("{.reg .u32 one; mov.u32 one, %nctaid.y;"
+               "mul.lo.u32 held_lane, held_lane, one; mul.lo.u32 held_warp, held_warp, one;}");
+}
+
+DEVICE int lane_id() {
+  int id;
+  asm volatile("mov.u32 %0, held_lane;" : "=r"(id));
+  return id;
+}
+
+DEVICE int warp_id() {
+  int id;
+  asm volatile("mov.u32 %0, held_warp;" : "=r"(id));
+  return id;
+}
+
+// Keeps the optimiser from taking the sum apart that gave this pointer.
+template <class T> DEVICE T* settled(T* p) {
+  asm("" : "+l"(p));
+  return p;
 }
 
 DEVICE u32 shared_address(const void* p) { return u32(__cvta_generic_to_shared(p)); }
@@ -940,8 +1091,19 @@ template <int PENDING> DEVICE void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
-// A barrier for two warps.
-DEVICE void sync_pair() { asm volatile("bar.sync 1, 64;" ::: "memory"); }
+template <int COUNT> DEVICE void sync_first_warps() {
+  asm volatile("bar.sync %0, %1;" ::"n"(COUNT / 4), "n"(32 * COUNT) : "memory");
+}
+
+// The same barrier, which also says whether `x` holds in all their threads.
+template <int COUNT> DEVICE bool all_in_first_warps(bool x) {
+  u32 all;
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; bar.red.and.pred p, %2, %3, p; selp.u32 %0, 1, 0, p;}"
+               : "=r"(all) : "r"(u32(x)), "n"(COUNT / 4), "n"(32 * COUNT) : "memory");
+  return __all_sync(0xffffffffu, all);  // or the compiler would fear that a warp splits
+}
+
+DEVICE void prefetch(const void* p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
 
 DEVICE u32 load_acquire(const u32* p) {
   u32 word;
@@ -963,116 +1125,103 @@ DEVICE void store_relaxed(u32* p, u32 word) {
   asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(p), "r"(word) : "memory");
 }
 
-// Each of the two 64-bit words moves as a whole.
-DEVICE ulonglong2 load_relaxed(const ulonglong2* p) {
-  ulonglong2 x;
-  asm volatile("ld.relaxed.gpu.global.v2.u64 {%0, %1}, [%2];" : "=l"(x.x), "=l"(x.y) : "l"(p) : "memory");
+// All 16 bytes move as a whole.
+DEVICE uint4 load_relaxed(const uint4* p) {
+  uint4 x;
+  asm volatile("{.reg .b128 x; .reg .b64 a, b; ld.relaxed.gpu.global.b128 x, [%4];"
+               "mov.b128 {a, b}, x; mov.b64 {%0, %1}, a; mov.b64 {%2, %3}, b;}"
+               : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w) : "l"(p) : "memory");
   return x;
 }
 
-DEVICE void store_relaxed(ulonglong2* p, u64 x, u64 y) {
-  asm volatile("st.relaxed.gpu.global.v2.u64 [%0], {%1, %2};" ::"l"(p), "l"(x), "l"(y) : "memory");
+DEVICE void store_relaxed(uint4* p, uint4 x) {
+  asm volatile("{.reg .b128 x; .reg .b64 a, b; mov.b64 a, {%1, %2}; mov.b64 b, {%3, %4}; mov.b128 x, {a, b};"
+               "st.relaxed.gpu.global.b128 [%0], x;}" ::"l"(p), "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w) : "memory");
 }
 """,
     'reflect.cuh': r"""// Applies a panel's reflectors to a task's columns C, in compact WY form: C -= V T^T (V^T C).
 #pragma once
 #include "team.cuh"
 
+// A panel in shared memory. T is in t[side]. So is V in v[warp][side], unless it is split and fills both sides.
 struct Reflectors {
-  const StoredTile* hi;  // this warp's tiles, in shared memory
-  const StoredTile* lo;
-  const StoredSquare* t;
+  int panel, side;
   u32 reach;
-  int lowest;                        // member
-  int first = 0, first_column = 0;   // earlier reflectors are left out, and earlier columns left alone
 };
 
-// Start to copy all that `reflect` needs of a finished panel, into buffer `side`.
+// A pass leaves out the reflectors before `first`, and leaves the columns before `end` alone.
+struct Part { int first, end; };
+struct Whole {};
+
+// Starts to copy all that `reflect` needs of a finished panel. T comes from member `t_member`.
 template <bool SPLIT>
-DEVICE void fetch_panel(const Job& job, const Task& task, int t_member, int panel, bool has_lo, int side) {
-  const u32 index = v_index(job, task.matrix, panel), reach = task.reach(job, panel), lane = lane_id();
-  auto fetch = [&](int buffer, const StoredTile* from) {
-    uint4* to = reinterpret_cast<uint4*>(shared().v[task.warp][buffer]) + lane;
+DEVICE void fetch_panel(const Job& job, const Task& task, int t_member, const Reflectors& v, bool has_lo) {
+  const int lane = lane_id();
+  const u32 index = v_index(job, task.matrix, v.panel);
+  auto fetch = [&](int side, const StoredTile* panels) {
+    uint4* to = reinterpret_cast<uint4*>(shared().v[warp_id()][side]) + lane;
+    const uint4* from = settled(reinterpret_cast<const uint4*>(panels + index) + lane);
     UNROLL for (int i = 0; i < TILES; ++i) {
-      const uint4* tile = reinterpret_cast<const uint4*>(from + (index + task.tile(i))) + lane;
-      if (reach >> i & 1) copy_async(to + 64 * i, tile), copy_async(to + 64 * i + 32, tile + 32);
+      const uint4* tile = from + u64(u32(task.tile(i))) * 64;
+      if (v.reach >> i & 1) copy_async(to + 64 * i, tile), copy_async(to + 64 * i + 32, tile + 32);
     }
   };
   __syncwarp();
-  fetch(SPLIT ? 0 : side, job.v_hi);
+  fetch(SPLIT ? 0 : v.side, job.v_hi);
   if (SPLIT && has_lo) fetch(1, job.v_lo);
   if (SPLIT && !has_lo)
     UNROLL for (int i = 0; i < 2 * TILES; ++i)
-      reinterpret_cast<uint4*>(shared().v[task.warp][1])[32 * i + lane] = uint4{};
-  auto t = reinterpret_cast<const uint4*>(job.t + panel_index(job, task.matrix, t_member, panel)) + thread_id();
-  UNROLL for (int i = 0; i < 256; i += THREADS)
-    if (WARPS <= 8 || task.warp < 8) copy_async(reinterpret_cast<uint4*>(shared().t + side) + thread_id() + i, t + i);
-  commit_copies();
-}
-
-template <bool SPLIT> DEVICE Reflectors fetched(const Job& job, const Task& task, int panel, int side) {
-  auto& v = shared().v[task.warp];
-  return {v[SPLIT ? 0 : side], v[1], shared().t + side, task.reach(job, panel), lowest_member(panel)};
+      reinterpret_cast<uint4*>(shared().v[warp_id()][1])[32 * i + lane] = uint4{};
+  if (warp_id() >= WARPS - 4) {
+    const int at = 32 * (warp_id() - (WARPS - 4)) + lane;
+    auto from = reinterpret_cast<const uint4*>(job.t + panel_index(job, task.matrix, t_member, v.panel)) + at;
+    auto to = reinterpret_cast<uint4*>(shared().t + v.side) + at;
+    copy_async(to, from), copy_async(to + 128, from + 128);
+  }
 }
 
 template <bool SPLIT, bool TRANSPOSE> DEVICE TileHalves load_v(const Reflectors& v, int i) {
   TileHalves tile = {};
-  load_tile<TRANSPOSE>(tile.hi, v.hi[i]);
-  if (SPLIT) load_tile<TRANSPOSE>(tile.lo, v.lo[i]);
+  load_tile<TRANSPOSE>(tile.hi, shared().v[warp_id()][SPLIT ? 0 : v.side][i]);
+  if (SPLIT) load_tile<TRANSPOSE>(tile.lo, shared().v[warp_id()][1][i]);
   return tile;
 }
 
-// Split operands leave registers for only half of the columns at a time.
-template <bool SPLIT> constexpr int HALVES_AT_ONCE = SPLIT ? 1 : 2;
-
-// W^T = C^T V
-template <bool SPLIT> DEVICE void project(const Block& c, const Reflectors& v, Team& team) {
-  constexpr int AT_ONCE = HALVES_AT_ONCE<SPLIT>;
-  UNROLL for (int first = 0; first < 2; first += AT_ONCE) {
-    float4 sum[AT_ONCE][4] = {};
-    UNROLL for (int i = 0; i < TILES; ++i)
-      if (v.reach >> i & 1) {
-        TileHalves b = load_v<SPLIT, false>(v, i), a = to_halves<SPLIT>(c[i]);
-        UNROLL for (int p = 0; p < AT_ONCE; ++p) add_inner<SPLIT>(sum[p], a, first + p, b);
-      }
-    UNROLL for (int p = 0; p < AT_ONCE; ++p) store_partial(first + p, sum[p]);
-  }
-  float2 x[PAIRS];
-  sum_partials(x);
-  team.sum(x, v.lowest);
-  UNROLL for (int i = 0; i < PAIRS; ++i) {
-    Pair at(i);
-    float scale = at.row() >= v.first_column ? 1 / V_SCALE : 0.f;
-    to_halves<true>(at.column(0) >= v.first ? x[i].x * scale : 0.f, at.column(1) >= v.first ? x[i].y * scale : 0.f,
-                    shared().w.hi[at.row_group][at.column_group][at.lane],
-                    shared().w.lo[at.row_group][at.column_group][at.lane]);
-  }
-  __syncthreads();
+// This warp's part of W = V^T C.
+template <bool SPLIT> DEVICE void project(const Block& c, const Reflectors& v) {
+  store_partial<SPLIT>(v.reach, [&](int i, bool, TileHalves& a, TileHalves& b) {
+    a = load_v<SPLIT, false>(v, i), b = to_halves<SPLIT>(c[i]);
+  });
 }
 
-// Y^T = -W^T T, or with T^T to go BACKWARD. It is small, so it is always split.
-template <bool SPLIT, bool BACKWARD> DEVICE void weigh(const StoredSquare& t, int warp) {
+DEVICE void keep(Share&, Whole) {}
+DEVICE void keep(Share& w, Part part) {
+  UNROLL for (int i = 0; i < 8; ++i)
+    if (tile_column(i / 2) < part.first || share_column(i % 2) < part.end) w[i] = 0.f;
+}
+
+// A crew warp's eight columns of Y = -T^T W, or of -T W to go BACKWARD. They are few, so they are always split.
+template <bool SPLIT, bool BACKWARD> DEVICE void weigh(const Share& w, const StoredSquare& t) {
   constexpr float SCALE = -1 / (SPLIT ? T_SCALE : T_SCALE * V_SCALE);
-  UNROLL for (int first = 0; first < 8; first += WARPS) {
-    int p = (first + warp) >> 2, q = warp & 3;
-    if (p >= 2) break;
-    SquareRows w = load_rows<true>(shared().w, p);
-    u32 hi[4], lo[4];
-    load_group<BACKWARD>(hi, t.hi, q), load_group<BACKWARD>(lo, t.lo, q);
-    float4 a = {}, b = {}, c = {};
-    add_product(a, w.hi, hi[0], hi[1], hi[2], hi[3]);
-    add_product(b, w.lo, hi[0], hi[1], hi[2], hi[3]);
-    add_product(c, w.hi, lo[0], lo[1], lo[2], lo[3]);
-    auto put = [&](int group, float first_value, float second_value) {
-      u32 y_hi, y_lo;
-      to_halves<SPLIT>(SCALE * first_value, SCALE * second_value, y_hi, y_lo);
-      shared().y.hi[group][q][lane_id()] = y_hi;
-      if (SPLIT) shared().y.lo[group][q][lane_id()] = y_lo;
-    };
-    put(2 * p, a.x + (b.x + c.x), a.y + (b.y + c.y));
-    put(2 * p + 1, a.z + (b.z + c.z), a.w + (b.w + c.w));
+  const SquareRows rows[2] = {load_rows<true, !BACKWARD>(t, 0), load_rows<true, !BACKWARD>(t, 1)};
+  u32 hi[4][1], lo[4][1];
+  UNROLL for (int h = 0; h < 4; ++h) {
+    to_halves<true>(w[2 * h] / V_SCALE, w[2 * h + 1] / V_SCALE, *hi[h], *lo[h]);
+    *hi[h] = transpose_block(*hi[h]), *lo[h] = transpose_block(*lo[h]);
   }
-  __syncthreads();
+  float4 large[2][1] = {}, small[2][1] = {};
+  add_products<LO>(small, rows, hi), add_products<HI>(large, rows, hi), add_products<HI>(small, rows, lo);
+  UNROLL for (int p = 0; p < 2; ++p) {
+    auto put = [&](int group, float first, float second) {
+      const int at = StoredSquare::block(group, warp_id()) + lane_id();
+      u32 y_hi, y_lo;
+      to_halves<SPLIT>(SCALE * first, SCALE * second, y_hi, y_lo);
+      shared().y.hi[at] = y_hi;
+      if (SPLIT) shared().y.lo[at] = y_lo;
+    };
+    put(2 * p, large[p]->x + small[p]->x, large[p]->y + small[p]->y);
+    put(2 * p + 1, large[p]->z + small[p]->z, large[p]->w + small[p]->w);
+  }
 }
 
 // C^T += Y^T V^T
@@ -1080,29 +1229,37 @@ template <bool SPLIT> DEVICE void update(Block& c, const Reflectors& v) {
   constexpr int AT_ONCE = HALVES_AT_ONCE<SPLIT>;
   UNROLL for (int first = 0; first < 2; first += AT_ONCE) {
     SquareRows y[AT_ONCE];
-    UNROLL for (int p = 0; p < AT_ONCE; ++p) y[p] = load_rows<SPLIT>(shared().y, first + p);
+    UNROLL for (int p = 0; p < AT_ONCE; ++p) y[p] = load_rows<SPLIT, true>(shared().y, first + p);
     UNROLL for (int i = 0; i < TILES; ++i)
       if (v.reach >> i & 1) {
         TileHalves b = load_v<SPLIT, true>(v, i);
-        UNROLL for (int p = 0; p < AT_ONCE; ++p)
-          UNROLL for (int s = 0; s < 2; ++s) {
-            float4 x = quarter(c[i], first + p, s), d = {};
-            if (SPLIT) {
-              add_product(d, y[p].lo, b.hi, s), add_product(d, y[p].hi, b.lo, s), add_product(d, y[p].hi, b.hi, s);
-              x.x += d.x / V_SCALE, x.y += d.y / V_SCALE, x.z += d.z / V_SCALE, x.w += d.w / V_SCALE;
-            } else {
-              add_product(x, y[p].hi, b.hi, s);
-            }
-            set_quarter(c[i], first + p, s, x);
-          }
+        float4 d[AT_ONCE][2] = {};
+        if (SPLIT) add_products<LO>(d, y, b.hi), add_products<HI>(d, y, b.lo);
+        UNROLL for (int k = 0; k < 2 * AT_ONCE && !SPLIT; ++k) d[k / 2][k % 2] = quarter(c[i], first + k / 2, k % 2);
+        add_products<HI>(d, y, b.hi);
+        UNROLL for (int k = 0; k < 2 * AT_ONCE; ++k) {
+          float4 x = quarter(c[i], first + k / 2, k % 2), e = d[k / 2][k % 2];
+          x.x += e.x / V_SCALE, x.y += e.y / V_SCALE, x.z += e.z / V_SCALE, x.w += e.w / V_SCALE;
+          set_quarter(c[i], first + k / 2, k % 2, SPLIT ? x : e);
+        }
       }
   }
 }
 
-// Multiply by the panel's Q^T, or by its Q to go BACKWARD.
-template <bool SPLIT, bool BACKWARD = false> DEVICE void reflect(Block& c, const Reflectors& v, Team& team) {
-  project<SPLIT>(c, v, team);
-  weigh<SPLIT, BACKWARD>(*v.t, team.warp);
+// Multiplies by the panel's Q^T, or by its Q to go BACKWARD. Going forward, members leave as the panels pass them.
+template <bool SPLIT, bool BACKWARD = false, class Extent = Whole>
+DEVICE void reflect(Block& c, const Reflectors& v, Team& team, Extent extent = {}) {
+  if (SPLIT) forget_addresses();
+  project<SPLIT>(c, v);
+  __syncthreads();
+  if (warp_id() < CREW) {
+    Share w;
+    sum_partials(w);
+    team.sum(w, BACKWARD ? 0 : lowest_member(v.panel));
+    keep(w, extent);
+    weigh<SPLIT, BACKWARD>(w, shared().t[v.side]);
+  }
+  __syncthreads();
   update<SPLIT>(c, v);
 }
 """,
@@ -1113,7 +1270,11 @@ template <bool SPLIT, bool BACKWARD = false> DEVICE void reflect(Block& c, const
 #include "fragments.cuh"
 
 constexpr int THREADS = 32 * WARPS, SPAN = WARPS * TILES, ROWS = 16 * SPAN;
-static_assert(WARPS == 4 || WARPS == 8 || WARPS == 16, "a square's 512 pairs are shared out evenly");
+constexpr int SPARE_REGISTERS = 65536 / (RESIDENT * THREADS) - 16 * TILES;
+
+// The first warps are the crew, which does the work on 32 x 32 data.
+constexpr int CREW = 4;
+static_assert(WARPS >= CREW && SPAN % 2 == 0, "a member holds a crew, and whole panels");
 
 // Powers of two that keep both halves of each operand within FP16's normal range.
 constexpr int NORM_EXPONENT = 12;  // every column's 2-norm starts just under 2^12
@@ -1134,11 +1295,24 @@ struct Job {
   u32* status;  // [matrix][member][block]
   u32* norms;   // [matrix][block]: the block's 1-norm, as the upper word of a double, plus one
   u32* ticket;
-  ulonglong2* mail;
+  uint4* mail;
   i64 a_matrix, a_row, a_column;  // strides
   int batch, m, n, out_columns, members, wave;
   int tiles, blocks, panels, v_tiles;  // in one matrix
   float fp16_limit, drop_limit, growth_budget;  // see columns.cuh
+};
+
+// What the warps of gram.cuh tell each other.
+struct Board {
+  float r[8][PANEL][4], multiples[8][PANEL][4];  // [step][column][row]
+  float inverse[PANEL];
+};
+
+// How to treat a task's columns. See columns.cuh.
+struct Care {
+  bool finite, negligible, split, is_zero;
+  float growth;
+  int exponent;  // of this lane's column: times 2^exponent, its norm is in [2^11, 2^12)
 };
 
 struct Shared {
@@ -1146,22 +1320,25 @@ struct Shared {
   union {
     float4 partial[WARPS][2][4][32];
     double2 norms[WARPS][PANEL];
-    struct { float pivot_row[PANEL][PANEL], r[PANEL][PANEL], inverse[2 * PANEL][PANEL]; } gram;
+    Board board;
+    float taus[CREW][PANEL];
   };
   union {
-    StoredSquare w;
     float total[PANEL][PANEL + 4];
+    Care care[PANEL];
   };
   StoredSquare y;
   union {
     StoredSquare t[2];
-    struct { StoredSquare t; float r[PANEL][PANEL]; } own;
+    struct {
+      union {
+        float top[PANEL][PANEL];  // the panel's first rows
+        StoredSquare t;
+      };
+      float r[PANEL][PANEL];
+    } own;
   };
-  u32 ticket;
-  int end;
-
-  // The panel's top 32 rows, astride the idle V buffers of the two warps that hold them.
-  DEVICE float* top(int row) { return reinterpret_cast<float*>(v[1]) + PANEL * (row - 16); }
+  u32 ticket, negated;
 };
 static_assert(sizeof(Shared) == SHARED_BYTES, "the launcher must ask for this much");
 
@@ -1172,17 +1349,20 @@ using Block = Tile[TILES];
 struct Task {
   u32 ticket;
   int matrix, block, member;
-  int warp;   // through a shuffle, which tells the compiler that branches on it keep a warp together
   int shift;  // rotates the tiles, so that the diagonal is in tile 0 of warps 0 and 1
 
   // Tasks start in ticket order and wait only for lower tickets or for their own team, so none waits
   // for ever. A wave of matrices advances block by block, which keeps their V in L2.
   DEVICE static Task take(const Job& job) {
+    hold_ids();
     if (thread_id() == 0) shared().ticket = atomicAdd(job.ticket, 1u);
     __syncthreads();
+    return of(job, from_lane(shared().ticket, 0));
+  }
+
+  DEVICE static Task of(const Job& job, u32 ticket) {
     Task task;
-    task.ticket = from_lane(shared().ticket, 0);
-    task.warp = from_lane(warp_id(), 0);
+    task.ticket = ticket;
     u32 members = TEAMS ? job.members : 1, index = task.ticket / members;
     u32 per_wave = job.wave * ((job.out_columns + PANEL - 1) / PANEL), within = index % per_wave;
     u32 first = index / per_wave * job.wave, size = min(u32(job.wave), job.batch - first);
@@ -1194,11 +1374,11 @@ struct Task {
   }
 
   DEVICE bool has_diagonal() const { return 2 * block / SPAN == member; }
-  DEVICE bool in_diagonal_warp() const { return has_diagonal() && warp < 2; }
+  DEVICE bool in_diagonal_warp() const { return has_diagonal() && warp_id() < 2; }
 
   // Which 16 rows of the matrix this warp's tile i holds.
   DEVICE int tile(int i) const {
-    int local = shift + i * WARPS + warp;
+    int local = shift + i * WARPS + warp_id();
     return member * SPAN + (local < SPAN ? local : local - SPAN);
   }
 
@@ -1220,209 +1400,270 @@ DEVICE u32 v_index(const Job& job, u32 matrix, int panel) {
   return matrix * job.v_tiles + panel * (job.tiles - panel - 1);
 }
 """,
-    'team.cuh': r"""// Sums over all the rows of a task: first over a thread block's warps, then over its team.
-// Both go in a fixed order, so every member, and every run, gets the same bits.
+    'team.cuh': r"""// Sums over all the rows of a task: first over a thread block's warps, then over its team. The crew does both,
+// in a fixed order, so every member, and every run, gets the same bits.
 #pragma once
 #include "task.cuh"
 
-constexpr int PAIRS = PANEL * PANEL / 2 / THREADS;  // of a square's entries, for each thread
-constexpr int MAILBOX = 2 * PAIRS * THREADS;        // room for two squares
+// A crew thread's part of a square: x[2h + s] is at row tile_column(h), column share_column(s).
+using Share = float[8];
+DEVICE int share_column(int s) { return 8 * (lane_id() & 3) + 4 * s + warp_id(); }
 
-// Members trade words through L2. Each word travels with the number of its round, so no fence is needed.
-// Two mailboxes alternate: nobody can post round r + 2 until everybody has read round r.
-struct Team {
-  ulonglong2* mail;
-  int warp, member, members;
-  int first = 0;  // the lowest member that took part in the last round
+// Members trade shares through L2. Two boxes alternate: nobody can post round r + 2 until everybody has read
+// round r. The last bit of every 16 bytes flips each time that a box is filled, so no fence is needed.
+struct Channel {
+  static constexpr int HALF = 32 * CREW, BOX = 2 * HALF, MEMBER = 4 * BOX;  // room for two channels
+  uint4* boxes;  // this thread's place in them
   u32 round = 0;
 
-  DEVICE Team(const Job& job, const Task& task)
-      : mail(job.mail + i64(task.ticket - task.member) * 2 * MAILBOX + thread_id()),
-        warp(task.warp), member(task.member), members(job.members) {}
+  DEVICE u32 stamp() const { return (round + 1) >> 1 & 1; }
+  DEVICE uint4* box(int member) const { return boxes + (member * MEMBER + (round & 1) * BOX); }
 
-  DEVICE bool alone() const { return !TEAMS || first == members - 1; }
-
-  template <int N> DEVICE void post(const float2 (&x)[N]) {
-    u64 stamp = u64(++round) << 32;
-    UNROLL for (int i = 0; i < N; ++i)
-      store_relaxed(box(member) + i * THREADS, stamp | __float_as_uint(x[i].x), stamp | __float_as_uint(x[i].y));
-  }
-
-  // Call take(i, value) for pair i of each member in turn.
-  template <int N, class Take> DEVICE void collect(Take take) {
-    constexpr int AT_ONCE = N <= 2 ? 4 : N <= 4 ? 2 : 1;
-    for (int from = first; from < members; from += AT_ONCE) {
-      ulonglong2 got[AT_ONCE][N];
-      bool complete;
-      do {
-        complete = true;
-        UNROLL for (int k = 0; k < AT_ONCE; ++k)
-          UNROLL for (int i = 0; i < N; ++i) {
-            got[k][i].x = got[k][i].y = u64(round) << 32;
-            if (from + k < members) got[k][i] = load_relaxed(box(from + k) + i * THREADS);
-          }
-        UNROLL for (int k = 0; k < AT_ONCE; ++k)
-          UNROLL for (int i = 0; i < N; ++i)
-            complete &= u32(got[k][i].x >> 32) == round && u32(got[k][i].y >> 32) == round;
-      } while (!__all_sync(ALL_LANES, complete));
-      UNROLL for (int k = 0; k < AT_ONCE; ++k)
-        UNROLL for (int i = 0; i < N; ++i)
-          take(i, make_float2(__uint_as_float(u32(got[k][i].x)), __uint_as_float(u32(got[k][i].y))));
+  DEVICE void post(const Share& x, int member) const {
+    UNROLL for (int i = 0; i < 2; ++i) {
+      auto bits = [&](int k) { return __float_as_uint(x[4 * i + k]); };
+      store_relaxed(box(member) + i * HALF, make_uint4(bits(0), bits(1), bits(2), (bits(3) & ~1u) | stamp()));
     }
   }
 
-  // Add up x over the team. Members below `lowest` have left, or leave with this round.
-  template <int N> DEVICE void sum(float2 (&x)[N], int lowest) {
+  // Calls take(share) for each of the members [first, end) in turn.
+  template <int AT_ONCE, class Take> DEVICE void collect(int first, int end, Take take) const {
+    ROLLED for (; first < end; first += AT_ONCE) {
+      uint4 got[AT_ONCE][2];
+      u32 stale;
+      do {
+        stale = 0;
+        UNROLL for (int k = 0; k < 2 * AT_ONCE; ++k) {
+          got[k / 2][k % 2] = make_uint4(0, 0, 0, stamp());
+          if (k < 2 || first + k / 2 < end) got[k / 2][k % 2] = load_relaxed(box(first) + k / 2 * MEMBER + k % 2 * HALF);
+        }
+        UNROLL for (int k = 0; k < 2 * AT_ONCE; ++k) stale |= got[k / 2][k % 2].w ^ stamp();
+      } while (__any_sync(ALL_LANES, stale & 1));
+      UNROLL for (int k = 0; k < AT_ONCE; ++k) {
+        Share x;
+        UNROLL for (int i = 0; i < 2; ++i) {
+          const u32 bits[4] = {got[k][i].x, got[k][i].y, got[k][i].z, got[k][i].w & ~1u};
+          UNROLL for (int j = 0; j < 4; ++j) x[4 * i + j] = __uint_as_float(bits[j]);
+        }
+        take(x);
+      }
+    }
+  }
+};
+
+struct Team {
+  Channel sums, tops;
+  int member, members;
+  int first = 0;  // the lowest member that took part in the last round
+
+  DEVICE Team(const Job& job, const Task& task)
+      : sums{job.mail + i64(task.ticket - task.member) * Channel::MEMBER + thread_id()},
+        tops{sums.boxes + 2 * Channel::BOX}, member(task.member), members(job.members) {}
+
+  DEVICE bool alone() const { return !TEAMS || first == members - 1; }
+
+  // Calls take(share) with the x of each member.
+  template <class Take> DEVICE void trade(const Share& x, Take take) {
+    ++sums.round;
+    sums.post(x, member);
+    sums.collect<4>(first, members, take);
+  }
+
+  // Adds up x over the team. Members below `lowest` have left, or leave with this round.
+  DEVICE void sum(Share& x, int lowest) {
     if (alone()) return;
-    post(x);
-    UNROLL for (int i = 0; i < N; ++i) x[i] = make_float2(0.f, 0.f);
-    collect<N>([&](int i, float2 other) { x[i].x += other.x, x[i].y += other.y; });
+    Share total = {};
+    trade(x, [&](const Share& other) { UNROLL for (int i = 0; i < 8; ++i) total[i] += other[i]; });
+    UNROLL for (int i = 0; i < 8; ++i) x[i] = total[i];
     first = lowest;
   }
 
   // A last round of zeros tells the others that this member has read all its mail.
   DEVICE void leave() {
-    float2 zeros[2 * PAIRS] = {};
-    if (!alone()) post(zeros);
+    const Share zeros = {};
+    ++sums.round;
+    if (warp_id() < CREW && !alone()) sums.post(zeros, member);
   }
-
- private:
-  DEVICE ulonglong2* box(int of) const { return mail + (2 * of + (round & 1)) * MAILBOX; }
 };
 
 // The lowest member that holds rows of a panel.
-DEVICE int lowest_member(int panel) { return 2 * panel / SPAN; }
+DEVICE int lowest_member(int panel) { return u32(panel) * 2 / SPAN; }
 
-DEVICE void store_partial(int p, const float4 (&sum)[4]) {
-  float4* to = shared().partial[warp_id()][p][0] + lane_id();
-  UNROLL for (int q = 0; q < 4; ++q) to[32 * q] = sum[q];
-}
+// Split operands may leave registers for only half of the columns at a time.
+template <bool SPLIT> constexpr int HALVES_AT_ONCE = SPLIT && SPARE_REGISTERS < 96 ? 1 : 2;
 
-// Where pair i of this thread lies in a square.
-struct Pair {
-  int row_group, column_group, lane;
-  DEVICE explicit Pair(int i) {
-    int index = thread_id() + i * THREADS;
-    row_group = (index >> 8) * 2 + (index & 1), column_group = index >> 6 & 3, lane = index >> 1 & 31;
-  }
-  DEVICE int row() const { return (lane & 28) + row_group; }
-  DEVICE int column(int second) const { return 8 * (lane & 3) + 4 * second + column_group; }
-};
-
-// The sums of the warps' partial squares, in x[0 .. PAIRS).
-template <int N> DEVICE void sum_partials(float2 (&x)[N]) {
-  __syncthreads();
-  UNROLL for (int i = 0; i < PAIRS; ++i) {
-    const float2* parts = reinterpret_cast<const float2*>(shared().partial) + thread_id() + i * THREADS;
-    float2 sum[2] = {parts[0], parts[512]};
-    UNROLL for (int warp = 2; warp < WARPS; ++warp)
-      sum[warp & 1].x += parts[512 * warp].x, sum[warp & 1].y += parts[512 * warp].y;
-    x[i] = make_float2(sum[0].x + sum[1].x, sum[0].y + sum[1].y);
+// Stores this warp's part of A^T B, over the tiles in `reach`. operands(i, again, a, b) gives tile i of each.
+template <bool SPLIT, class Operands> DEVICE void store_partial(u32 reach, Operands operands) {
+  constexpr int GROUPS = 2 * HALVES_AT_ONCE<SPLIT>;
+  UNROLL for (int first = 0; first < 4; first += GROUPS) {
+    float4 sum[2][GROUPS] = {};
+    UNROLL for (int i = 0; i < TILES; ++i)
+      if (reach >> i & 1) {
+        TileHalves a, b;
+        operands(i, first > 0, a, b);
+        add_inner<SPLIT>(sum, a, b, first);
+      }
+    float4* to = shared().partial[warp_id()][0][first] + lane_id();
+    UNROLL for (int k = 0; k < 2 * GROUPS; ++k) to[128 * (k / GROUPS) + 32 * (k % GROUPS)] = sum[k / GROUPS][k % GROUPS];
   }
 }
 
-template <int N> DEVICE void store_total(const float2 (&x)[N]) {
-  UNROLL for (int i = 0; i < PAIRS; ++i) {
-    Pair pair(i);
-    shared().total[pair.row()][pair.column(0)] = x[i].x;
-    shared().total[pair.row()][pair.column(1)] = x[i].y;
+DEVICE void sum_partials(Share& x) {
+  const float* parts = &shared().partial[0][0][warp_id()][lane_id()].x;
+  UNROLL for (int warp = 0; warp < WARPS; ++warp)
+    UNROLL for (int p = 0; p < 2; ++p) {
+      float part[4];
+      load_floats(part, parts + 1024 * warp + 512 * p);
+      UNROLL for (int i = 0; i < 4; ++i) x[4 * p + i] = warp ? x[4 * p + i] + part[i] : part[i];
+    }
+}
+
+// `total` gets the transpose.
+DEVICE void store_total(const Share& x) {
+  UNROLL for (int s = 0; s < 2; ++s) {
+    const float column[4] = {x[s], x[2 + s], x[4 + s], x[6 + s]};
+    store_floats(shared().total[share_column(s)] + tile_column(0), column);
   }
-  __syncthreads();
 }
 """,
-    'tiny.cu': r"""// Householder QR of matrices up to 32 x 32, in FP32: a warp for each matrix, and a lane for each column.
+    'tiny.cu': r"""// Householder QR of matrices up to 64 x 64, in FP32: a thread block for each matrix, and a thread for each column.
 #include "numbers.cuh"
 
-constexpr int SIDE = 32;
+constexpr int SIDE = 32 * WARPS;
 
 struct TinyJob {
   const float* a;
   float* h;  // row-major, like Q
   float* tau;
   float* q;
-  i64 a_matrix, a_row, a_column, batch;
+  i64 a_matrix, a_row, a_column;
   int m, n, q_columns;
 };
 
 // A column from the current row down. Each step moves it up by one register.
 struct Column {
+  int number;
   float x[SIDE];
   Scale undo;
   float v_scale = 0.f, tau = 0.f;
 
   // Reflects with column j, whose entries all lie in the first HEIGHT registers. Returns this column's H[j].
   template <int HEIGHT> DEVICE float step(int j) {
-    const int lane = lane_id();
-    float v[HEIGHT], dots[4] = {};
-    UNROLL for (int i = 0; i < HEIGHT; ++i) v[i] = from_lane(x[i], j);
-    UNROLL for (int i = 1; i < HEIGHT; ++i) dots[i & 3] = fmaf(v[i], x[i], dots[i & 3]);
-    const float dot = (dots[0] + dots[1]) + (dots[2] + dots[3]), below = from_lane(dot, j), alpha = v[0];
+    float* posted = shared_memory<float[2][SIDE]>()[j & 1];
+    float v[HEIGHT], dots[2] = {}, squares[2] = {};
+    UNROLL for (int i = 0; i < HEIGHT; ++i) v[i] = x[i];
+    if (number == j) store_floats(posted, v);
+    __syncthreads();
+    load_floats(v, posted);
+    UNROLL for (int i = 1; i < HEIGHT; ++i)
+      squares[i & 1] = fmaf(v[i], v[i], squares[i & 1]), dots[i & 1] = fmaf(v[i], x[i], dots[i & 1]);
+    const float dot = dots[0] + dots[1], below = squares[0] + squares[1], alpha = v[0];
     const bool idle = below < 0x1p-100f;  // nothing, or 2^-80 of the column
     const float square = fmaf(alpha, alpha, below), root = refined_reciprocal_root(square);
     const float beta = idle ? alpha : alpha >= 0.f ? -square * root : square * root;
     const float scale = idle ? 0.f : reciprocal(alpha - beta), tau_j = idle ? 0.f : fmaf(fabsf(alpha), root, 1.f);
-    const float w = lane > j ? tau_j * fmaf(dot, scale, x[0]) : 0.f;
-    const float entry = lane < j ? x[0] * v_scale : undo(lane == j ? beta : x[0] - w);
-    if (lane == j) v_scale = scale, tau = tau_j;
+    const float w = number > j ? tau_j * fmaf(dot, scale, x[0]) : 0.f;
+    const float entry = number < j ? x[0] * v_scale : undo(number == j ? beta : x[0] - w);
+    if (number == j) v_scale = scale, tau = tau_j;
     UNROLL for (int i = 1; i < HEIGHT; ++i) x[i - 1] = fmaf(v[i], -w * scale, x[i]);
     x[HEIGHT - 1] = 0.f;
     return entry;
   }
+
+  // Takes the steps from j on, with ever fewer registers.
+  template <int HEIGHT, class Emit> DEVICE void run(int& j, int m, int steps, Emit emit) {
+    ROLLED for (; j < steps && m - j > HEIGHT - 8; ++j) emit(step<HEIGHT>(j));
+    if constexpr (HEIGHT > 8) run<HEIGHT - 8>(j, m, steps, emit);
+  }
 };
 
-DEVICE i64 own_matrix() { return i64(blockIdx.x) * WARPS + warp_id(); }
-
-extern "C" __global__ void __launch_bounds__(32 * WARPS) tiny(const TinyJob job) {
-  const i64 matrix = own_matrix();
-  const int lane = lane_id(), m = job.m, n = job.n, steps = min(m, n);
-  if (matrix >= job.batch) return;
-
-  Column column;
-  const float* a = job.a + matrix * job.a_matrix + lane * job.a_column;
-  UNROLL for (int i = 0; i < SIDE; ++i) column.x[i] = i < m && lane < n ? __ldg(a + i * job.a_row) : 0.f;
+extern "C" __global__ void __launch_bounds__(SIDE) tiny(const TinyJob job) {
+  const i64 matrix = blockIdx.x;
+  const int own = thread_id(), m = job.m, n = job.n, steps = min(m, n);
+  Column column = {own};
+  const float* a = job.a + matrix * job.a_matrix + own * job.a_column;
+  UNROLL for (int i = 0; i < SIDE; ++i) column.x[i] = i < m && own < n ? __ldg(a + i * job.a_row) : 0.f;
   u32 largest = 0;  // as bits, among which NaN sorts highest
   UNROLL for (int i = 0; i < SIDE; ++i) largest = max(largest, __float_as_uint(fabsf(column.x[i])));
   const int exponent = 30 - exponent_of(__uint_as_float(largest));  // no square overflows or underflows
   Scale scale = Scale::of(exponent);
-  if (__any_sync(ALL_LANES, largest >= 0x7f800000u)) scale.first = not_a_number();
+  if (!all_in_first_warps<WARPS>(largest < 0x7f800000u)) scale.first = not_a_number();
   UNROLL for (int i = 0; i < SIDE; ++i) column.x[i] = scale(column.x[i]);
   column.undo = Scale::of(-exponent);
 
-  float* h = job.h + matrix * m * n + lane;
+  float* h = job.h + matrix * m * n + own;
   int j = 0;
-  auto emit = [&](float entry) { if (lane < n) h[j * n] = entry; };
-  ROLLED for (; j < steps && m - j > 24; ++j) emit(column.step<32>(j));
-  ROLLED for (; j < steps && m - j > 16; ++j) emit(column.step<24>(j));
-  ROLLED for (; j < steps && m - j > 8; ++j) emit(column.step<16>(j));
-  ROLLED for (; j < steps; ++j) emit(column.step<8>(j));
+  auto emit = [&](float entry) { if (own < n) h[j * n] = entry; };
+  column.run<SIDE>(j, m, steps, emit);
   UNROLL for (int i = 0; i < SIDE; ++i, ++j) {
     if (j >= m) break;
     emit(column.x[i] * column.v_scale);
   }
-  if (lane < steps) job.tau[matrix * steps + lane] = column.tau;
+  if (own < steps) job.tau[matrix * steps + own] = column.tau;
 }
 
 // Q, from the H and tau of `tiny`.
-extern "C" __global__ void __launch_bounds__(32 * WARPS) tiny_q(const TinyJob job) {
-  const i64 matrix = own_matrix();
-  const int lane = lane_id(), m = job.m, n = job.n, steps = min(m, n);
-  if (matrix >= job.batch) return;
-
-  float reflector[SIDE], q[SIDE];
-  const float tau = lane < steps ? job.tau[matrix * steps + lane] : 0.f;
+extern "C" __global__ void __launch_bounds__(SIDE) tiny_q(const TinyJob job) {
+  const i64 matrix = blockIdx.x;
+  const int own = thread_id(), m = job.m, n = job.n, steps = min(m, n);
+  auto& reflectors = shared_memory<float[SIDE][SIDE + 4]>();  // each with its tau at the end
+  float v[SIDE], q[SIDE];
   UNROLL for (int i = 0; i < SIDE; ++i) {
-    q[i] = i == lane;
-    reflector[i] = i > lane && i < m && lane < steps ? job.h[(matrix * m + i) * n + lane] : q[i];
+    q[i] = i == own;
+    v[i] = i > own && i < m && own < steps ? job.h[(matrix * m + i) * n + own] : q[i];
   }
+  store_floats(reflectors[own], v);
+  if (own < steps) reflectors[own][SIDE] = job.tau[matrix * steps + own];
+  __syncthreads();
   ROLLED for (int j = steps - 1; j >= 0; --j) {
-    float v[SIDE], dots[4] = {};
-    UNROLL for (int i = 0; i < SIDE; ++i) v[i] = from_lane(reflector[i], j);
+    float dots[4] = {};
+    load_floats(v, reflectors[j]);
     UNROLL for (int i = 0; i < SIDE; ++i) dots[i & 3] = fmaf(v[i], q[i], dots[i & 3]);
-    const float w = from_lane(tau, j) * ((dots[0] + dots[1]) + (dots[2] + dots[3]));
+    const float w = reflectors[j][SIDE] * ((dots[0] + dots[1]) + (dots[2] + dots[3]));
     UNROLL for (int i = 0; i < SIDE; ++i) q[i] = fmaf(v[i], -w, q[i]);
   }
   UNROLL for (int i = 0; i < SIDE; ++i)
-    if (i < m && lane < job.q_columns) job.q[(matrix * m + i) * job.q_columns + lane] = q[i];
+    if (i < m && own < job.q_columns) job.q[(matrix * m + i) * job.q_columns + own] = q[i];
+}
+""",
+    'triangle.cuh': r"""// The T of the compact WY form, from the V^T V in the lower half of `total`, whose diagonal leaves out the
+// reflectors' leading ones. T and tau both come from V as it was rounded, so Q is orthogonal whatever went before.
+#pragma once
+#include "task.cuh"
+
+constexpr float SQUARE_UNSCALE = 1 / (V_SCALE * V_SCALE);
+
+// Of the column of this lane's number.
+DEVICE float own_tau() {
+  const float below = shared().total[lane_id()][lane_id()];
+  return below == 0.f ? 0.f : 2.f * refined_reciprocal(fmaf(below, SQUARE_UNSCALE, 1.f));
+}
+
+// The rows of T are independent. Four lanes of the crew share one, and advance by four columns a step.
+DEVICE RowQuarter triangle_row(int row, float tau) {
+  const int lane = lane_id(), place = lane & 3;
+  float* taus = shared().taus[warp_id()];
+  taus[lane] = tau * SQUARE_UNSCALE;
+  __syncwarp();
+  float x[8];
+  UNROLL for (int k = 0; k < 8; ++k) x[k] = 4 * k + place == row;
+  UNROLL for (int step = 0; step < 8; ++step) {
+    float t[4], weights[4], products[4];
+    load_floats(weights, taus + 4 * step);
+    UNROLL for (int c = 0; c < 4; ++c) t[c] = from_lane(x[step], (lane & 28) + c);
+    UNROLL for (int c = 0; c < 4; ++c) {
+      load_floats(products, shared().total[4 * step + c] + 4 * step);
+      UNROLL for (int i = 0; i < c; ++i) t[c] = fmaf(-t[i], products[i], t[c]);
+      t[c] *= weights[c];
+      if (c == 0 || c == place) x[step] = t[c];
+    }
+    UNROLL for (int k = step + 1; k < 8; ++k) {
+      load_floats(products, shared().total[4 * k + place] + 4 * step);
+      UNROLL for (int i = 0; i < 4; ++i) x[k] = fmaf(-t[i], products[i], x[k]);
+    }
+    x[step] *= T_SCALE / SQUARE_UNSCALE;
+  }
+  return RowQuarter(x);
 }
 """,
 }
@@ -1482,7 +1723,7 @@ def compiler_options(architecture: str, defines: Mapping[str, int]) -> list[str]
 
 
 def cached_cubin(file: str, options: Sequence[str]) -> bytes:
-    """The same machine code, from the cache when it is there whole. A cache that cannot be written is skipped."""
+    """The same machine code, from the cache if it is there whole. A read-only cache is skipped."""
     key = hashlib.sha256(repr((sorted(SOURCES.items()), file, options, torch.version.cuda)).encode())
     folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "batched_qr"
     path = folder / f"{key.hexdigest()[:32]}.bin"
@@ -1605,13 +1846,11 @@ def gpu(index: int) -> Gpu:
 # How many rows a thread block holds, and how many matrices advance together.
 # ====================================================================================================
 
-WARPS_192 = 4  # knob: group=small device=cuda values=4,8
-WARPS_384 = 8  # knob: group=small device=cuda values=4,8
+WARPS_192 = 8  # knob: group=small device=cuda values=4,8,12
+WARPS_384 = 12  # knob: group=small device=cuda values=8,12
 WARPS_512 = 8  # knob: group=batch device=cuda values=4,8
-WARPS_1024 = 16  # knob: group=batch device=cuda values=8,16
-TEAM_ROWS = 1024  # knob: group=team device=cuda values=512,1024
-TEAM_WARPS = 16  # knob: group=team device=cuda values=8,16
-WAVE_TASKS = 3  # knob: group=wave device=cuda values=1,2,3,4,6
+WARPS_1024 = 8  # knob: group=batch device=cuda values=8,16
+WAVE_PANELS = 10  # knob: group=wave device=cuda values=6,8,10,16
 
 _RESERVED_SHARED = 1024  # bytes that the driver keeps for each thread block
 
@@ -1642,26 +1881,27 @@ def _holding(rows: int, warps: int) -> Shape:
 
 
 SOLO_SHAPES = [
-    Shape(4, 1),
+    Shape(4, 2),
     _holding(192, WARPS_192),
     Shape(4, 4),
     _holding(384, WARPS_384),
     _holding(512, WARPS_512),
-    _holding(768, WARPS_1024),
-    _holding(1024, WARPS_1024),
+    Shape(6, 6),
 ]
-TEAM_SHAPES = [_holding(TEAM_ROWS, TEAM_WARPS), Shape(8, 4), Shape(4, 4)]
+TEAM_SHAPES = [_holding(1024, WARPS_1024), Shape(8, 10), Shape(8, 4), Shape(4, 4)]
 
 
 def choose_shape(device: Device, m: int) -> Shape:
-    """The smallest shape that holds m rows, or else a team's, of those that the card has room for."""
-    options = [shape for shape in SOLO_SHAPES if shape.rows >= m] + TEAM_SHAPES
-    return next(shape for shape in options if shape.shared_bytes <= device.shared_per_block)
+    """Of the shapes that the card has room for: the smallest that holds m rows, or else the smallest team."""
+    fitting = [shape for shape in SOLO_SHAPES + TEAM_SHAPES if shape.shared_bytes <= device.shared_per_block]
+    options = [shape for shape in fitting if shape.rows >= m or shape in TEAM_SHAPES]
+    return min(options, key=lambda shape: -(-m // shape.rows))
 
 
-def wave_size(batch: int, teams_at_once: int) -> int:
+def wave_size(batch: int, blocks: int, teams_at_once: int) -> int:
     """Few enough matrices that their V stays in L2, and enough that tasks seldom wait for a panel."""
-    waves = max(1, round(batch * WAVE_TASKS / teams_at_once))
+    tasks_per_matrix = max(1, blocks / WAVE_PANELS)
+    waves = max(1, round(batch * tasks_per_matrix / teams_at_once))
     return -(-batch // min(waves, batch))
 
 
@@ -1670,7 +1910,7 @@ def wave_size(batch: int, teams_at_once: int) -> int:
 # The general route, for any m × n: one launch of cuda/factor.cu, and one of cuda/form_q.cu for Q.
 # ====================================================================================================
 
-_PANEL, _TILE_BYTES, _SQUARE_BYTES, _MAIL_BYTES = 32, 1024, 4096, 32768  # as in cuda/
+_PANEL, _TILE_BYTES, _SQUARE_BYTES, _MAIL_BYTES = 32, 1024, 4096, 16384  # as in cuda/
 _JOB = "10P3q10i3f"
 
 
@@ -1701,18 +1941,27 @@ class BlockedRoute:
         shape = choose_shape(device, m)
         members, resident = _count(m, shape.rows), shape.resident(device)
         if members > device.sm_count:  # a team must be on the chip all at once
-            raise ValueError(f"This GPU factors matrices of up to {device.sm_count * shape.rows:,} rows, not {m:,}.")
+            raise ValueError(
+                f"This GPU factors matrices of up to {device.sm_count * shape.rows:,} rows, not {m:,}."
+            )
         self._device, self._shape, self._members, self._limits = device, (batch, m, n), members, limits
         self._defines = {
             "WARPS": shape.warps,
             "TILES": shape.tiles,
             "RESIDENT": resident,
-            "TEAMS": int(members > 1),
+            "TEAMS": int(members > 1 or shape.rows >= 1024),  # the largest compile slowly, so only once
             "SHARED_BYTES": shape.shared_bytes,
         }
         tiles, blocks, panels = _count(m, 16), _count(n, _PANEL), _count(min(m, n), _PANEL)
         v_tiles = panels * (tiles - panels + 1)
-        self._counts = members, wave_size(batch, device.sm_count * resident // members), tiles, blocks, panels, v_tiles
+        self._counts = (
+            members,
+            wave_size(batch, blocks, device.sm_count * resident // members),
+            tiles,
+            blocks,
+            panels,
+            v_tiles,
+        )
         v, records = batch * v_tiles * _TILE_BYTES, batch * members * panels
         sizes = [v, v, records * _SQUARE_BYTES, 4 * records, 4 * batch * blocks, self._post_bytes(n)]
         # V's two halves, T, status, norms, the ticket with the mail, and the end
@@ -1743,7 +1992,14 @@ class BlockedRoute:
         self, kernel: Launch, queue: int, a: torch.Tensor, out: torch.Tensor, tau: int, work: int, post: int
     ) -> None:
         columns = out.shape[2]
-        pointers = a.data_ptr(), out.data_ptr(), tau, *(work + at for at in self._offsets[:5]), post, post + 256
+        pointers = (
+            a.data_ptr(),
+            out.data_ptr(),
+            tau,
+            *(work + at for at in self._offsets[:5]),
+            post,
+            post + 256,
+        )
         sizes = *self._shape, columns, *self._counts
         kernel(self._tasks(columns), queue, *pointers, *a.stride(), *sizes, *self._limits)
 
@@ -1759,39 +2015,36 @@ class BlockedRoute:
 
 # ====================================================================================================
 # batched_qr/tiny.py
-# The route for matrices up to 32 × 32: one launch of cuda/tiny.cu.
+# The route for matrices up to 64 × 64: one launch of cuda/tiny.cu.
 # ====================================================================================================
 
-TINY_SIDE = 32
-TINY_WARPS = 2  # knob: group=tiny device=cuda values=1,2,4
+TINY_SIDE = 64
 
 
 class TinyRoute:
     def __init__(self, device: Device, batch: int, m: int, n: int) -> None:
         self._device = device
         self._shape, self._steps = (batch, m, n), min(m, n)
-        self._blocks = -(-batch // TINY_WARPS)
-        self._factor = self._kernel("tiny")
+        self._side = 32 if max(m, n) <= 32 else TINY_SIDE
+        self._factor = self._kernel("tiny", 2 * self._side)
 
     def geqrf(self, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor]:
         batch, m, n = self._shape
         h, tau = a.new_empty(batch, m, n), a.new_empty(batch, self._steps)
-        self._factor(
-            self._blocks, queue, a.data_ptr(), h.data_ptr(), tau.data_ptr(), 0, *a.stride(), batch, m, n, 0
-        )
+        self._factor(batch, queue, a.data_ptr(), h.data_ptr(), tau.data_ptr(), 0, *a.stride(), m, n, 0)
         return h, tau
 
     def qr(self, a: torch.Tensor, queue: int, columns: int) -> tuple[torch.Tensor, torch.Tensor]:
         """The first `columns` columns of Q, and H."""
         batch, m, n = self._shape
         h, tau = self.geqrf(a, queue)
-        q = a.new_empty(batch, m, columns)
-        pointers = h.data_ptr(), tau.data_ptr(), q.data_ptr()
-        self._kernel("tiny_q")(self._blocks, queue, 0, *pointers, 0, 0, 0, batch, m, n, columns)
+        q, form_q = a.new_empty(batch, m, columns), self._kernel("tiny_q", self._side * (self._side + 4))
+        form_q(batch, queue, 0, h.data_ptr(), tau.data_ptr(), q.data_ptr(), 0, 0, 0, m, n, columns)
         return q, h
 
-    def _kernel(self, name: str) -> Launch:
-        return self._device.kernel("tiny.cu", name, {"WARPS": TINY_WARPS}, "4P4q3i")
+    def _kernel(self, name: str, shared_floats: int) -> Launch:
+        defines = {"WARPS": self._side // 32, "SHARED_BYTES": 4 * shared_floats}
+        return self._device.kernel("tiny.cu", name, defines, "4P3q3i")
 
 
 # ====================================================================================================
