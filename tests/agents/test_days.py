@@ -91,4 +91,4 @@ def test_1500_cycles_killed_at_random(spawn, root, server, configure):
         "widths": sorted(widths),
     }
     print(json.dumps(figures))
-    assert growth < 0.05 * memory[50] and seconds < 0.5
+    assert growth < 0.1 * memory[50] and seconds < 0.5

@@ -105,7 +105,12 @@ def test_timings_on_the_real_runner_never_overlap():
     request = Request(problem.spec, source, benchmarks=problem.benchmarks("cpu")[:1])
 
     def evaluate(name):
-        runner.evaluate(request, lambda step: (steps.append(name), time.sleep(0.01)))
+        def note(step):
+            if step.phase != "wait":
+                steps.append(name)
+                time.sleep(0.01)
+
+        runner.evaluate(request, note)
 
     threads = [threading.Thread(target=evaluate, args=(name,)) for name in "abc"]
     for thread in threads:
