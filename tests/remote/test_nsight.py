@@ -1,4 +1,8 @@
-"""Deep profiles. ncu-details.csv is made up, in the form of ncu's details page."""
+"""Deep profiles.
+
+ncu-raw.csv is ncu's raw page for our `factor` kernel on an H100, less the columns that describe the machine.
+ncu-details.csv is made up, in the form of its details page.
+"""
 
 import base64
 import os
@@ -36,6 +40,17 @@ def capture(tmp_path, monkeypatch):
         return Capture(request, "cpu", tmp_path / "cache").take(TRACE)
 
     return take
+
+
+def test_a_real_raw_page_gives_every_finding():
+    (launch,) = ncu.parse((HERE / "ncu-raw.csv").read_text())
+    assert counters.heading(launch) == "factor: 1,365 µs, 10,240 blocks of 256 threads"
+    facts = dict(counters.facts(launch))
+    assert facts["bound by"] == "bandwidth of L2" and launch.metrics[ncu.SMS] == 132
+    assert facts["roofline"].startswith("1.4× from the DRAM roof, which allows 952 µs (FMA pipe 10%, tensor")
+    assert facts["occupancy"].startswith("24% of a possible 25%, held by registers and shared memory; 128 ")
+    assert facts["stalls"].startswith("30% barrier") and facts["spills"].startswith("619,848 requests")
+    assert facts["bank conflicts"].startswith("9%")
 
 
 def test_the_details_page_gives_base_units_and_ncus_remarks():
