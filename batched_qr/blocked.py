@@ -30,13 +30,13 @@ def _count(size: int, part: int) -> int:
 
 
 def _padded(like: torch.Tensor, batch: int, m: int, n: int) -> torch.Tensor:
-    """A new tensor whose rows start at multiples of 16 bytes."""
-    return like.new_empty(batch, m, n) if n % 4 == 0 else like.new_empty(batch, m, n + -n % 4)[:, :, :n]
+    """A new tensor whose rows start at multiples of 16 bytes, or of 128 if they need padding anyway."""
+    return like.new_empty(batch, m, n) if n % 4 == 0 else like.new_empty(batch, m, n + -n % 32)[:, :, :n]
 
 
 class BlockedRoute:
     def __init__(self, device: Device, batch: int, m: int, n: int, limits: Limits) -> None:
-        shape = choose_shape(device, m)
+        shape = choose_shape(device, batch, m)
         members, resident = _count(m, shape.rows), shape.resident(device)
         if members > device.sm_count:  # a team must be on the chip all at once
             raise ValueError(

@@ -19,6 +19,7 @@ _LAUNCH_CONFIG = "7IPPI4x"  # CUlaunchConfig: grid, block, shared bytes, queue, 
 
 # launch(thread blocks, queue, *the fields of the kernel's one argument)
 Launch = Callable[..., None]
+Allocate = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
 
 
 class Device(Protocol):
@@ -27,6 +28,7 @@ class Device(Protocol):
     sm_count: int
     shared_per_block: int
     shared_per_sm: int
+    empty: Allocate  # (shape, strides, dtype)
 
     def kernel(self, file: str, name: str, defines: Mapping[str, int], fields: str) -> Launch:
         """`defines` holds WARPS and any SHARED_BYTES; `fields` is the argument's format for `struct`."""
@@ -46,6 +48,15 @@ def _call(function: str, *arguments: Any) -> None:
         raise RuntimeError(f"{function} failed: {(text.value or b'unknown error').decode()} ({status}).")
 
 
+def _allocator(index: int) -> Allocate:
+    """Inductor's way to a new tensor skips the dispatcher, but it knows only the current device."""
+    quick = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+    if quick and torch.cuda.device_count() == 1:
+        return quick
+    device = torch.device("cuda", index)
+    return lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+
 class Gpu:
     def __init__(self, index: int) -> None:
         card = torch.cuda.get_device_properties(index)
@@ -59,6 +70,7 @@ class Gpu:
         self.sm_count: int = card.multi_processor_count
         self.shared_per_block = self._attribute(_SHARED_OPT_IN)
         self.shared_per_sm = self._attribute(_SHARED_PER_SM)
+        self.empty = _allocator(index)
         self._kernels: dict[str, Launch] = {}
 
     def kernel(self, file: str, name: str, defines: Mapping[str, int], fields: str) -> Launch:

@@ -10,14 +10,19 @@ TINY_SIDE = 64
 class TinyRoute:
     def __init__(self, device: Device, batch: int, m: int, n: int) -> None:
         self._device = device
-        self._shape, self._steps = (batch, m, n), min(m, n)
+        self._shape = batch, m, n
         self._side = 32 if max(m, n) <= 32 else TINY_SIDE
         self._factor = self._kernel("tiny", 2 * self._side)
+        self._h = self._shape, (m * n, n, 1), torch.float32
+        self._tau = (batch, min(m, n)), (min(m, n), 1), torch.float32
 
     def geqrf(self, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """This takes the host longer than the GPU, so every call counts."""
         batch, m, n = self._shape
-        h, tau = a.new_empty(batch, m, n), a.new_empty(batch, self._steps)
-        self._factor(batch, queue, a.data_ptr(), h.data_ptr(), tau.data_ptr(), 0, *a.stride(), m, n, 0)
+        empty = self._device.empty
+        h, tau = empty(*self._h), empty(*self._tau)
+        across, down, right = a.stride()
+        self._factor(batch, queue, a.data_ptr(), h.data_ptr(), tau.data_ptr(), 0, across, down, right, m, n, 0)
         return h, tau
 
     def qr(self, a: torch.Tensor, queue: int, columns: int) -> tuple[torch.Tensor, torch.Tensor]:

@@ -2,8 +2,6 @@
 #pragma once
 #include "team.cuh"
 
-constexpr float LEAST_GROWTH = 3.f, MOST_GROWTH = 400.f;
-
 DEVICE void load_columns(Block& c, const Job& job, const Task& task) {
   const int column = PANEL * task.block + tile_column(0), top = tile_row(0), m = column < job.n ? job.m : 0;
   const float* a = job.a + task.matrix * job.a_matrix + column * job.a_column;
@@ -20,6 +18,11 @@ DEVICE void load_columns(Block& c, const Job& job, const Task& task) {
     load([&](u32 row) {
       return __ldcs(reinterpret_cast<const float4*>(reinterpret_cast<const char*>(a) + u64(row) * pitch));
     });
+  } else if (job.a_column == 1 && PANEL * task.block + PANEL <= job.n) {
+    load([&](int row) {
+      const float* at = a + row * job.a_row;
+      return make_float4(__ldg(at), __ldg(at + 1), __ldg(at + 2), __ldg(at + 3));
+    });
   } else {
     load([&](int row) {
       auto at = [&](int q) { return column + q < job.n ? __ldg(a + row * job.a_row + q * job.a_column) : 0.f; };
@@ -35,12 +38,16 @@ DEVICE void prefetch_columns(const Job& job, u32 ticket) {
   const Task later = Task::of(job, ticket + PREFETCH_TASKS);
   const float* a = job.a + later.matrix * job.a_matrix + PANEL * later.block;
   const int end = min(job.m, (later.member + 1) * ROWS);
-  ROLLED for (int row = later.member * ROWS + lane_id(); row < end; row += 32) prefetch(a + row * job.a_row);
+  ROLLED for (int row = later.member * ROWS + lane_id(); row < end; row += 32) {
+    prefetch(a + row * job.a_row);
+    if (job.a_row & 31 && PANEL * later.block + PANEL <= job.n) prefetch(a + row * job.a_row + PANEL - 1);
+  }
 }
 
 // Stores value(i) as tile i.
 template <class Value> DEVICE void store_columns(const Job& job, const Task& task, Value value) {
-  const u32 pitch = (job.out_columns + 3) >> 2, column = PANEL / 4 * task.block + (lane_id() >> 2);
+  const u32 pitch = job.out_columns & 3 ? (job.out_columns + 31) >> 5 << 3 : job.out_columns >> 2;
+  const u32 column = PANEL / 4 * task.block + (lane_id() >> 2);
   const u32 top = tile_row(0), m = column < pitch ? job.m : 0;
   float4* out = reinterpret_cast<float4*>(job.out) + u64(task.matrix) * job.m * pitch + column;
   UNROLL for (int i = 0; i < TILES; ++i) {
@@ -130,6 +137,12 @@ DEVICE u32 leading_norm(const Job& job, int matrix, int blocks) {
   return __reduce_max_sync(ALL_LANES, largest) - 1;
 }
 
+// Of doubles that may lie outside the range of a float, at the speed of floats. 0 / 0 is 0.
+DEVICE float quotient(double a, double b) {
+  const double scale = from_upper_word(0x7fe00000 - (upper_word(b) & INFINITE));
+  return a == 0. ? 0.f : float(a * scale) * reciprocal(float(b * scale));
+}
+
 // How much care a task's columns need. The tolerance is a multiple of the matrix's 1-norm, which is at least
 // that of the columns up to these. An error of relative size e in these columns has a 1-norm of at most
 // e sqrt(m) times their largest 2-norm. `risk` is the ratio of the two, so it errs on the safe side.
@@ -138,13 +151,16 @@ DEVICE Care judge(double2 norms, const Job& job, const Task& task) {
   if (thread_id() == 0 && task.member == 0)
     store_relaxed(job.norms + i64(task.matrix) * job.blocks + task.block, own + 1);
   const u32 leading = max(own, leading_norm(job, task.matrix, task.block));
-  const double norm = from_upper_word(leading), largest = from_upper_word(__reduce_max_sync(ALL_LANES, square));
-  const float risk = sqrtf(float(job.m * largest / (norm * norm)));
+  const double norm = from_upper_word(leading);
+  const float risk = sqrtf(job.m * quotient(norms.y, norm * norm));
+  // Where a few entries make up a column, their roundings do not average out.
+  const float spikiness = 1.f + fminf(4.f * quotient(norms.y, norms.x * norms.x), 0.6f);
   Care care;
   care.finite = leading < INFINITE;
-  care.negligible = own == 0 || risk < job.drop_limit;
-  care.split = !(risk < job.fp16_limit);
-  care.growth = fminf(fmaxf(job.growth_budget / risk, LEAST_GROWTH), MOST_GROWTH);
+  care.negligible = own == 0 || __all_sync(ALL_LANES, risk < job.drop_limit);
+  care.split = !__all_sync(ALL_LANES, risk * spikiness < job.fp16_limit);
+  const float largest = __uint_as_float(__reduce_max_sync(ALL_LANES, __float_as_uint(risk)));
+  care.growth = (care.split ? 4.f : 1.f) * job.growth_budget / largest;  // FP16 has left its share unused
   care.is_zero = square == 0;
   care.exponent = care.is_zero ? 0 : NORM_EXPONENT - 1 - ((int(square >> 20) - 1023) >> 1);
   return care;

@@ -3,13 +3,17 @@
 // R is the Cholesky factor of P^T P, with the signs that Householder would choose. If the top of P, less R,
 // has the LU factors L U, then the reflectors are the part of P U^-1 below the diagonal.
 //
-// Four warps do Cholesky, and four follow one step behind with LU. Each holds eight rows, with a column in each
-// lane. In a step, the warp that owns the next four rows eliminates with them and posts what it did, while the
-// others catch up with the step before.
+// Four warps do Cholesky, four columns a step, and four follow one step behind with LU. Lane c of the w-th
+// holds rows w, w + 4, ... of column c. Every thread factors the 4 x 4 pivot block for itself, so a step needs
+// just one barrier. Each step moves the rows up by one register: the loop stays rolled, and yet indexes no
+// register at run time.
+//
+// Past the end of a pass the numbers are junk, and may overflow. So nothing flows from a column to an earlier
+// one, not even times zero.
 #pragma once
 #include "task.cuh"
 
-constexpr int STEP = 4, STEPS = PANEL / STEP;
+constexpr int STEPS = PANEL / CREW;
 constexpr int SERIAL_WARPS = WARPS < 2 * CREW ? CREW : 2 * CREW;
 
 // Columns [first, width) of the panel are still to do, and the others act as columns of I. Rounding errors grow
@@ -18,143 +22,137 @@ struct Pass {
   int first, width;
   float growth;
   DEVICE bool covers(int column) const { return column >= first && column < width; }
-  DEVICE bool is_whole() const { return width - first == PANEL; }
 };
 
-// The rows of a step come first, so the loop over the steps stays rolled and yet indexes no register at run time.
-struct Rows {
-  const int warp, lane;
-  float x[2 * STEP];
-  bool swapped = false;
+// A step's four rows, at its four columns and at this lane's own: [column][row].
+constexpr int OWN = CREW;
+using PivotRows = float[CREW + 1][CREW];
 
-  DEVICE int row(int i) const { return 2 * STEP * warp + i; }
-  DEVICE bool owns(int step) const { return step >> 1 == warp; }
-
-  DEVICE void swap_halves_if(bool wanted) {
-    if (!wanted) return;
-    UNROLL for (int i = 0; i < STEP; ++i) {
-      const float other = x[i + STEP];
-      x[i + STEP] = x[i], x[i] = other;
-    }
-    swapped = !swapped;
-  }
-};
+DEVICE void load_pivot_rows(PivotRows& x, const float (*posted)[CREW], int step, int lane) {
+  UNROLL for (int c = 0; c <= OWN; ++c) load_floats(x[c], posted[c == OWN ? lane : CREW * step + c]);
+}
 
 // Leaves R in `own.r`, without its signs and still boosted.
-struct Cholesky : Rows {
-  float floor;  // A pivot under this ends the pass. It is raised to it, which keeps every number finite.
+struct Cholesky {
+  const int warp, lane, first;
+  float g[STEPS], floor;
 
   DEVICE void start(const Pass& pass) {
-    UNROLL for (int i = 0; i < 2 * STEP; ++i) x[i] = shared().total[row(i)][lane];
-    floor = shared().total[lane][lane] * reciprocal(8 * pass.growth);
-    if (pass.is_whole()) return;
-    UNROLL for (int i = 0; i < 2 * STEP; ++i)
-      if (!pass.covers(lane) || !pass.covers(row(i))) x[i] = row(i) == lane;
-    if (!pass.covers(lane)) floor = 0.f;
+    const int top = (first & -CREW) + warp;
+    UNROLL for (int k = 0; k < STEPS; ++k) g[k] = (shared().total + top)[CREW * k][lane];  // the last may be junk
+    floor = pass.covers(lane) ? shared().total[lane][lane] * reciprocal(4 * pass.growth) : 0.f;
+    if (pass.width - first < PANEL)
+      UNROLL for (int k = 0; k < STEPS; ++k)
+        if (!pass.covers(lane) || !pass.covers(top + CREW * k)) g[k] = top + CREW * k == lane;
   }
 
-  // Returns false in the lane of a pivot that was raised.
-  DEVICE bool lead(int step, int first) {
-    swap_halves_if(step & 1);
-    const int j = STEP * step;
-    float r[STEP];
-    bool sound = true;
-    UNROLL for (int t = 0; t < STEP; ++t) {
-      const float pivot = from_lane(fmaxf(x[t], floor), j + t), root = reciprocal_root(pivot);
-      const float multiple = x[t] * root * root;
-      r[t] = (lane == j + t ? pivot : x[t]) * root;
-      sound &= lane != j + t || x[t] > floor;
-      UNROLL for (int i = t + 1; i < 2 * STEP; ++i) x[i] = fmaf(from_lane(x[t], j + i), -multiple, x[i]);
-      if (j + t >= first) shared().own.r[j + t][lane] = r[t];
-    }
-    store_floats(shared().board.r[step][lane], r);
-    return sound;
-  }
+  DEVICE void post(int step) { shared().board.steps[step & 1].gram[lane][warp] = g[0]; }
 
-  DEVICE void follow(int step) {
-    float r[STEP], other[STEP];
-    load_floats(r, shared().board.r[step][lane]);
-    UNROLL for (int i = 0; i < 2 * STEP; ++i) {
-      load_floats(other, shared().board.r[step][row(i)]);
-      UNROLL for (int t = 0; t < STEP; ++t) x[i] = fmaf(other[t], -r[t], x[i]);
+  DEVICE void advance(int step) {
+    auto& posted = shared().board.steps[step & 1];
+    PivotRows r;
+    float other[CREW];
+    load_pivot_rows(r, posted.gram, step, lane);
+    UNROLL for (int t = 0; t < CREW; ++t) {
+      const float root = reciprocal_root(r[t][t]);
+      UNROLL for (int c = t + 1; c <= OWN; ++c) {
+        r[c][t] *= root;
+        UNROLL for (int i = t + 1; i < CREW && i <= c; ++i) r[c][i] = fmaf(-r[i][t], r[c][t], r[c][i]);
+      }
     }
+    store_floats(posted.r[warp][lane], r[OWN]);
+    __syncwarp();
+    UNROLL for (int k = 1; k < STEPS; ++k) {
+      load_floats(other, (posted.r[warp] + CREW * step + warp)[CREW * k]);
+      g[k - 1] = g[k];
+      UNROLL for (int t = 0; t < CREW; ++t) g[k - 1] = fmaf(-other[t], r[OWN][t], g[k - 1]);
+    }
+    const int row = CREW * step + warp;
+    const float entry = posted.r[warp][lane][warp];
+    if (row >= first) shared().own.r[row][lane] = entry;
+    if (lane == row) posted.sound[warp] = entry * entry > floor;  // a pivot under its floor is sure to end the pass
   }
 };
 
 // Leaves V_SCALE U^-T in `y`, the signs of R's rows in `negated`, and each column's growth beside `total`.
-// A row of the top that is done leaves its register to a row of U^-1, which takes the same column operations.
-struct LowerUpper : Rows {
+// Rows of the top that are done leave their registers to rows of U^-1, which take the same column operations.
+struct LowerUpper {
+  const int warp, lane;
+  float b[STEPS];
+
   DEVICE void start(const Pass& pass) {
-    UNROLL for (int i = 0; i < 2 * STEP; ++i) x[i] = pass.covers(lane) ? shared().own.top[row(i)][lane] : 0.f;
-  }
-
-  DEVICE void lead(int step) {
-    swap_halves_if(step & 1);
-    const int j = STEP * step;
-    float r[STEP], inverse[STEP], multiple[STEP];
-    load_floats(r, shared().board.r[step][lane]);
-    UNROLL for (int t = 0; t < STEP; ++t) {
-      const float alpha = from_lane(x[t], j + t), sign = copysignf(1.f, alpha);
-      inverse[t] = reciprocal(fmaf(sign, shared().board.r[step][j + t][t], alpha));
-      multiple[t] = (lane > j + t ? fmaf(sign, r[t], x[t]) : 0.f) * inverse[t];
-      UNROLL for (int k = 1; k < 2 * STEP; ++k) take(x[(t + k) % (2 * STEP)], j + t, multiple[t]);
-      x[t] = lane == j + t ? 1.f : -multiple[t];
+    UNROLL for (int k = 0; k < STEPS; ++k) {
+      const int row = (pass.first & -CREW) + CREW * k + warp;
+      b[k] = pass.covers(lane) && row < PANEL ? shared().own.top[row][lane] : 0.f;
     }
-    store_floats(shared().board.multiples[step][lane], multiple);
-    if (lane == 0) store_floats(shared().board.inverse + j, inverse);
+    shared().board.inverse[warp][lane] = 0.f;
   }
 
-  DEVICE void follow(int step) {
-    float multiple[STEP];
-    load_floats(multiple, shared().board.multiples[step][lane]);
-    UNROLL for (int t = 0; t < STEP; ++t)
-      UNROLL for (int i = 0; i < 2 * STEP; ++i) take(x[i], STEP * step + t, multiple[t]);
+  DEVICE void post(int step) {
+    auto& posted = shared().board.steps[step & 1];
+    posted.top[lane][warp] = b[0];
+    b[0] = lane == CREW * step + warp;
+    if (lane >> 2 == step) store_floats(posted.columns[warp][lane & 3], b);
   }
 
-  DEVICE void finish(int first, int end) {
-    swap_halves_if(swapped);
-    const bool reached = lane >= STEP * first && lane < STEP * end;
-    const float inverse = reached ? V_SCALE * shared().board.inverse[lane] : 0.f;
+  DEVICE void advance(int step) {
+    auto& posted = shared().board.steps[step & 1];
+    PivotRows r, u;
+    float inverse[CREW], column[STEPS];
+    load_pivot_rows(u, posted.top, step, lane);
+    load_pivot_rows(r, posted.r[warp], step, lane);
+    UNROLL for (int t = 0; t < CREW; ++t) {
+      const float sign = copysignf(1.f, u[t][t]);
+      inverse[t] = reciprocal(fmaf(sign, r[t][t], u[t][t]));
+      UNROLL for (int c = t + 1; c <= OWN; ++c) {
+        u[c][t] = fmaf(sign, r[c][t], u[c][t]) * inverse[t];
+        UNROLL for (int i = t + 1; i < CREW; ++i) u[c][i] = fmaf(-u[t][i], u[c][t], u[c][i]);
+      }
+    }
+    if (lane == 0) store_floats(shared().board.inverse[warp] + CREW * step, inverse);
+    UNROLL for (int t = CREW - 1; t >= 0; --t) {
+      load_floats(column, posted.columns[warp][t]);
+      if (lane <= CREW * step + t) continue;
+      UNROLL for (int i = t - 1; i >= 0; --i) u[OWN][i] = fmaf(-u[t][i], u[OWN][t], u[OWN][i]);
+      UNROLL for (int k = 0; k < STEPS; ++k) b[k] = fmaf(-column[k], u[OWN][t], b[k]);
+    }
+    shift_in(b, b[0]);
+  }
+
+  DEVICE void finish(int steps) {
+    __syncwarp();
+    const float inverse = V_SCALE * shared().board.inverse[warp][lane];
     const u32 negated = __ballot_sync(ALL_LANES, inverse > 0.f);
     if (warp == 0 && lane == 0) shared().negated = negated;
-    float growth = reached ? 0.f : not_a_number();
-    UNROLL for (int i = 0; i < 2 * STEP; ++i) {
-      x[i] *= 2 * warp + i / STEP < end ? inverse : 0.f;
-      growth = fmaf(x[i] * x[i], shared().total[row(i)][row(i)], growth);
+    float growth = lane < CREW * steps ? 0.f : not_a_number();
+    ROLLED for (; steps < STEPS; ++steps) shift_in(b, 0.f);
+    UNROLL for (int k = 0; k < STEPS; ++k) {
+      b[k] *= inverse;
+      growth = fmaf(b[k] * b[k], shared().total[CREW * k + warp][CREW * k + warp], growth);
     }
     shared().total[lane][PANEL + warp] = growth / (V_SCALE * V_SCALE);
-    const int at = StoredSquare::block(lane & 3, 0) + (lane & 28) + warp;
-    UNROLL for (int q = 0; q < 4; ++q)
-      to_halves<true>(x[q], x[q + 4], shared().y.hi[at + StoredSquare::block(0, q)],
-                      shared().y.lo[at + StoredSquare::block(0, q)]);
-  }
-
- private:
-  DEVICE static void take(float& entry, int column, float multiple) {
-    entry = fmaf(from_lane(entry, column), -multiple, entry);
+    RowQuarter(b).store(shared().y, lane, warp);
   }
 };
 
-// A thread block with few warps gives them both jobs, in opposite orders so that they seldom lead in both.
+// A thread block with few warps gives them both jobs.
 template <bool CHOLESKY, bool LU> DEVICE void factor_square(const Pass& pass, int warp) {
-  Cholesky cholesky = {{warp, lane_id()}};
-  LowerUpper lu = {{CREW - 1 - warp, lane_id()}};
+  Cholesky cholesky = {warp, lane_id(), pass.first};
+  LowerUpper lu = {warp, lane_id()};
   if (CHOLESKY) cholesky.start(pass);
   if (LU) lu.start(pass);
   const int first = pass.first >> 2;
-  int end = (pass.width + STEP - 1) >> 2;
-  ROLLED for (int step = first;; ++step) {
-    bool sound = true;
-    if (CHOLESKY && step < end) {
-      if (step > first && step <= 2 * warp) cholesky.follow(step - 1);
-      if (cholesky.owns(step)) sound = cholesky.lead(step, pass.first);
-    }
-    if (LU && step - 2 >= first && !lu.owns(step - 2)) lu.follow(step - 2);
-    if (step > end) break;
-    if (LU && step > first && lu.owns(step - 1)) lu.lead(step - 1);
-    if (!all_in_first_warps<SERIAL_WARPS>(sound)) end = step + 1;
+  int step = first;
+  ROLLED for (bool more = true; more; ++step) {
+    if (CHOLESKY) cholesky.post(step);
+    if (LU && step > first) lu.post(step - 1);
+    sync_first_warps<SERIAL_WARPS>();
+    const bool sound = step == first || shared().board.steps[~step & 1].sound[cholesky.lane & 3];
+    if (CHOLESKY && CREW * step < pass.width) cholesky.advance(step);
+    if (LU && step > first) lu.advance(step - 1);
+    more = CREW * step < pass.width && __all_sync(ALL_LANES, sound);
   }
-  if (LU) lu.finish(first, end);
+  if (LU) lu.finish(step - 1);
 }
 
 DEVICE int pass_end(const Pass& pass) {

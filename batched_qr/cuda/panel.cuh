@@ -69,8 +69,18 @@ DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pas
   return true;
 }
 
-// Columns [first, end) become the part of P U^-1 below the diagonal.
-template <bool SPLIT> DEVICE void form_v(Block& c, const Task& task, u32 reach, int first, int end) {
+// A pass's errors are relative to what is left of the columns, so the less is left, the more they may grow.
+constexpr float LEAST_GROWTH = 3.f, MOST_GROWTH = 1000.f;
+DEVICE float allowed_growth(const Pass& pass, float growth, float restore) {
+  const int lane = lane_id();
+  const float left = pass.covers(lane) ? shared().total[lane][lane] * restore * restore : 0.f;
+  const float most = __uint_as_float(__reduce_max_sync(ALL_LANES, __float_as_uint(left)));
+  const float shrunk = power_of_two(NORM_EXPONENT - 1) * reciprocal_root(fmaxf(most, 1.f));
+  return fminf(fmaxf(growth * fmaxf(shrunk, 1.f), LEAST_GROWTH), MOST_GROWTH);
+}
+
+// Columns [first, end) become P U^-1. Only the part below the diagonal is of use.
+template <bool SPLIT> DEVICE void form_v(Block& c, u32 reach, int first, int end) {
   const SquareRows u[2] = {load_rows<true, false>(shared().y, 0), load_rows<true, false>(shared().y, 1)};
   bool done[4];
   UNROLL for (int q = 0; q < 4; ++q) done[q] = tile_column(q) >= first && tile_column(q) < end;
@@ -95,10 +105,6 @@ template <bool SPLIT> DEVICE void form_v(Block& c, const Task& task, u32 reach, 
         }
       }
     }
-  if (task.in_diagonal_warp())
-    UNROLL for (int q = 0; q < 4; ++q)
-      UNROLL for (int r = 0; r < 4; ++r)
-        if (done[q] && 16 * warp_id() + tile_row(r) <= tile_column(q)) c[0].x[q][r] = 0.f;
 }
 
 // Stores this warp's part of V^T V, and V itself: for the other tasks once it is `complete`, and for this one if
@@ -114,7 +120,9 @@ DEVICE void store_v(const Block& c, const Job& job, const Task& task, u32 reach,
       UNROLL for (int q = 0; q < 4; ++q)
         UNROLL for (int s = 0; s < 2; ++s) {
           const int gap = tile_column(q) - 16 * warp_id() - tile_row(2 * s);
-          if (u32(gap) < 2 && tile_column(q) < end) v.hi[q][s] |= V_ONE << 16 * gap;
+          const u32 mask = gap < 0 ? ~0u : gap == 0 ? 0xffff0000u : 0u;
+          v.lo[q][s] = below.lo[q][s] &= mask;
+          v.hi[q][s] = (below.hi[q][s] &= mask) | (u32(gap) < 2 ? V_ONE << 16 * gap : 0u);
         }
     if (again) return;
     if (complete) store_tile(job.v_hi[index + task.tile(i)], v.hi);
@@ -122,6 +130,12 @@ DEVICE void store_v(const Block& c, const Job& job, const Task& task, u32 reach,
     if (needed_here) store_tile(buffers[0][i], v.hi);
     if (needed_here && SPLIT) store_tile(buffers[1][i], v.lo);
   });
+}
+
+// Whether the panel had nothing below its diagonal to begin with. It then needs no more passes, however
+// ill-conditioned it is.
+DEVICE bool is_triangular(const Pass& pass) {
+  return pass.first == 0 && __all_sync(ALL_LANES, shared().total[lane_id()][lane_id()] == 0.f);
 }
 
 // The crew builds T, publishes a complete panel, and gives the new rows of R their signs and their true size.
@@ -136,13 +150,13 @@ DEVICE void finish_pass(const Job& job, const Task& task, Team& team, const Pass
   const float tau = lane < end ? own_tau() : 0.f;
   const RowQuarter t = triangle_row(row, tau);
   const u32 live = __ballot_sync(ALL_LANES, tau != 0.f);
-  if (end == pass.width) {
+  if (end == pass.width || is_triangular(pass)) {
     const u32 index = panel_index(job, task.matrix, task.member, task.block);
     t.store(job.t[index], row, lane & 3);
     sync_first_warps<CREW>();
     if (warp_id() == 0 && lane == 0)
       store_release(job.status + index, READY | (live ? LIVE : 0) | (SPLIT ? HAS_LO : 0));
-    if (warp_id() == 1 && task.has_diagonal() && lane < end)
+    if (warp_id() == 1 && task.has_diagonal() && lane < pass.width)
       job.tau[i64(task.matrix) * min(job.m, job.n) + PANEL * task.block + lane] = tau;
   }
   t.store(shared().own.t, row, lane & 3);
@@ -152,13 +166,13 @@ DEVICE void finish_pass(const Job& job, const Task& task, Team& team, const Pass
     if (const int r = k + warp_id(); r >= pass.first) shared().own.r[r][lane] *= negated >> r & 1 ? -restore : restore;
 }
 
-// Rows [first, end) of the columns from `end` on are part of R now.
-DEVICE void retire_rows(Tile& tile, int first, int end, float restore) {
+// Rows [first, last) of the columns from `end` on are part of R now.
+DEVICE void retire_rows(Tile& tile, int first, int last, int end, float restore) {
   UNROLL for (int q = 0; q < 4; ++q) {
     float mine = from_lane(restore, tile_column(q));
     UNROLL for (int r = 0; r < 4; ++r) {
       int row = 16 * warp_id() + tile_row(r);
-      if (row < first || row >= end || tile_column(q) < end) continue;
+      if (row < first || row >= last || tile_column(q) < end) continue;
       shared().own.r[row][tile_column(q)] = tile.x[q][r] * mine;
       tile.x[q][r] = 0.f;
     }
@@ -168,31 +182,31 @@ DEVICE void retire_rows(Tile& tile, int first, int end, float restore) {
 template <bool SPLIT>
 DEVICE void factor_panel(Block& c, const Job& job, const Task& task, Team& team, float growth, bool is_zero) {
   const u32 reach = from_lane(task.reach(job, task.block), 0);
-  Pass pass = {0, min(PANEL, min(job.m, job.n) - PANEL * task.block), growth};
+  Pass pass = {0, min(PANEL, min(job.m, job.n) - PANEL * task.block)};
   Boost boost = {is_zero ? BOOST_LIMIT : 0, 1.f};
   ROLLED while (pass.first < pass.width) {
     forget_addresses();
     gram_matrix<SPLIT>(c, task, reach, team);
     if (boost_faint_columns(c, task, reach, pass, boost)) continue;
+    pass.growth = allowed_growth(pass, growth, boost.restore);
     forget_addresses();
     if (warp_id() < CREW) factor_square<true, SERIAL_WARPS == CREW>(pass, warp_id());
     else if (warp_id() < SERIAL_WARPS) factor_square<false, true>(pass, warp_id() - CREW);
     __syncthreads();
     forget_addresses();
     const int end = pass_end(pass);
-    form_v<SPLIT>(c, task, reach, pass.first, end);
+    form_v<SPLIT>(c, reach, pass.first, end);
     forget_addresses();
     store_v<SPLIT>(c, job, task, reach, end, end == pass.width);
     __syncthreads();
     forget_addresses();
     if (warp_id() < CREW) finish_pass<SPLIT>(job, task, team, pass, end, boost.restore);
     __syncthreads();
-    if (end < PANEL && PANEL * task.block + end < job.n) {
-      forget_addresses();
-      reflect<SPLIT>(c, {task.block, 0, reach}, team, Part{pass.first, end});
-      if (task.in_diagonal_warp()) retire_rows(c[0], pass.first, end, boost.restore);
-      __syncwarp();
-    }
-    pass.first = end;
+    if (end == PANEL || PANEL * task.block + end == job.n) break;
+    forget_addresses();
+    const int last = is_triangular(pass) ? pass.width : end;
+    reflect<SPLIT>(c, {task.block, 0, reach}, team, Part{pass.first, end});
+    if (task.in_diagonal_warp()) retire_rows(c[0], pass.first, last, end, boost.restore);
+    pass.first = last;
   }
 }

@@ -123,14 +123,6 @@ template <int COUNT> DEVICE void sync_first_warps() {
   asm volatile("bar.sync %0, %1;" ::"n"(COUNT / 4), "n"(32 * COUNT) : "memory");
 }
 
-// The same barrier, which also says whether `x` holds in all their threads.
-template <int COUNT> DEVICE bool all_in_first_warps(bool x) {
-  u32 all;
-  asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; bar.red.and.pred p, %2, %3, p; selp.u32 %0, 1, 0, p;}"
-               : "=r"(all) : "r"(u32(x)), "n"(COUNT / 4), "n"(32 * COUNT) : "memory");
-  return __all_sync(0xffffffffu, all);  // or the compiler would fear that a warp splits
-}
-
 DEVICE void prefetch(const void* p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
 
 DEVICE u32 load_acquire(const u32* p) {

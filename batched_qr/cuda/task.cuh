@@ -21,7 +21,7 @@ constexpr u32 READY = 1, LIVE = 2, HAS_LO = 4;
 
 struct Job {
   const float* a;
-  float* out;  // H or Q: row-major, with rows padded to a multiple of 4
+  float* out;  // H or Q: row-major. Rows whose length is no multiple of 4 are padded to one of 32.
   float* tau;
   StoredTile* v_hi;
   StoredTile* v_lo;
@@ -39,8 +39,12 @@ struct Job {
 
 // What the warps of gram.cuh tell each other.
 struct Board {
-  float r[8][PANEL][4], multiples[8][PANEL][4];  // [step][column][row]
-  float inverse[PANEL];
+  struct {
+    float gram[PANEL][CREW], top[PANEL][CREW], columns[CREW][CREW][PANEL / CREW];
+    float r[CREW][2 * PANEL][CREW];  // the second half is junk, for idle registers
+    int sound[CREW];
+  } steps[2];
+  float inverse[CREW][PANEL];
 };
 
 // How to treat a task's columns. See columns.cuh.

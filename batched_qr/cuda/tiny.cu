@@ -59,7 +59,7 @@ extern "C" __global__ void __launch_bounds__(SIDE) tiny(const TinyJob job) {
   UNROLL for (int i = 0; i < SIDE; ++i) largest = max(largest, __float_as_uint(fabsf(column.x[i])));
   const int exponent = 30 - exponent_of(__uint_as_float(largest));  // no square overflows or underflows
   Scale scale = Scale::of(exponent);
-  if (!all_in_first_warps<WARPS>(largest < 0x7f800000u)) scale.first = not_a_number();
+  if (!__syncthreads_and(largest < 0x7f800000u)) scale.first = not_a_number();
   UNROLL for (int i = 0; i < SIDE; ++i) column.x[i] = scale(column.x[i]);
   column.undo = Scale::of(-exponent);
 

@@ -5,7 +5,7 @@ import torch
 
 from batched_qr.compiler import cached_cubin, compile_cubin, compiler_options
 from batched_qr.routes import make_route
-from batched_qr.shapes import SOLO_SHAPES, TEAM_SHAPES, choose_shape
+from batched_qr.shapes import QUICK_SHAPES, SOLO_SHAPES, TEAM_SHAPES, choose_shape
 from tests.batched_qr.emulator import Emulator
 
 SHARED_KIB = {"sm_80": 164, "sm_86": 100, "sm_90a": 228, "sm_100a": 228}
@@ -40,7 +40,7 @@ def test_every_kernel_compiles(architecture):
 @pytest.mark.soak
 @pytest.mark.parametrize(
     ("architecture", "m"),
-    [("sm_100a", shape.rows) for shape in SOLO_SHAPES + TEAM_SHAPES[:2]]
+    [("sm_100a", shape.rows) for shape in QUICK_SHAPES + SOLO_SHAPES + TEAM_SHAPES[:2]]
     + [(name, 4096) for name in SHARED_KIB],
 )
 def test_every_shape_of_thread_block_compiles(architecture, m):
@@ -51,7 +51,7 @@ def test_every_shape_of_thread_block_compiles(architecture, m):
 def test_every_card_has_room_for_every_height(kib):
     card = Emulator(shared_kib=kib)
     for m in range(33, 5000, 31):
-        shape = choose_shape(card, m)
+        shape = choose_shape(card, m % 5, m)
         assert shape.resident(card) >= 1 and (shape.rows >= m or shape in TEAM_SHAPES)
 
 

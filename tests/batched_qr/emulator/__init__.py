@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import torch
 from filelock import FileLock
 
 from batched_qr.sources import SOURCES
@@ -58,6 +59,9 @@ class Emulator:
             assert not fault, FAULTS[fault]
 
         return launch
+
+    def empty(self, shape, strides, dtype):
+        return torch.empty_strided(shape, strides, dtype=dtype)
 
     def zero(self, address, words, queue):
         ctypes.memset(address, 0, 4 * words)

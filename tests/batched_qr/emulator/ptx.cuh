@@ -90,19 +90,19 @@ template <int PENDING> void await_copies() {
 
 // Barriers, and operations of a whole warp
 
-inline void __syncthreads() {
+inline bool __syncthreads_and(bool x) {
   auto& block = *emulator::self->block;
-  emulator::arrive(block.all, block.fibers.size(), [] { ++emulator::progress; });
-}
-
-template <int COUNT> bool all_in_first_warps(bool x) {
-  auto& barrier = emulator::self->block->named[COUNT / 4];
+  auto& barrier = block.all;
   barrier.all_so_far &= x;
-  emulator::arrive(barrier, 32 * COUNT, [&] { ++emulator::progress, barrier.all = std::exchange(barrier.all_so_far, true); });
+  emulator::arrive(barrier, block.fibers.size(), [&] { ++emulator::progress, barrier.all = std::exchange(barrier.all_so_far, true); });
   return barrier.all;
 }
 
-template <int COUNT> void sync_first_warps() { all_in_first_warps<COUNT>(true); }
+inline void __syncthreads() { __syncthreads_and(true); }
+
+template <int COUNT> void sync_first_warps() {
+  emulator::arrive(emulator::self->block->named[COUNT / 4], 32 * COUNT, [] { ++emulator::progress; });
+}
 
 // Each lane gives some words; `work` fills every lane's results; each lane gets its own.
 template <class Work, class... Words> const u64* collective(Work work, Words... words) {
