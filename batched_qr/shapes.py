@@ -51,7 +51,9 @@ TEAM_SHAPES = [_holding(1024, WARPS_1024), Shape(8, 10), Shape(8, 4), Shape(4, 4
 def choose_shape(device: Device, batch: int, m: int) -> Shape:
     """Of the shapes that the card has room for: the smallest that holds m rows, or else the smallest team."""
     solos = SOLO_SHAPES + QUICK_SHAPES if 2 * batch <= device.sm_count else SOLO_SHAPES
-    options = sorted((shape for shape in solos if shape.rows >= m), key=lambda shape: shape.rows) + TEAM_SHAPES
+    options = (
+        sorted((shape for shape in solos if shape.rows >= m), key=lambda shape: shape.rows) + TEAM_SHAPES
+    )
     fitting = (shape for shape in options if shape.shared_bytes <= device.shared_per_block)
     return min(fitting, key=lambda shape: -(-m // shape.rows))
 

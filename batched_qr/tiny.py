@@ -22,7 +22,9 @@ class TinyRoute:
         empty = self._device.empty
         h, tau = empty(*self._h), empty(*self._tau)
         across, down, right = a.stride()
-        self._factor(batch, queue, a.data_ptr(), h.data_ptr(), tau.data_ptr(), 0, across, down, right, m, n, 0)
+        self._factor(
+            batch, queue, a.data_ptr(), h.data_ptr(), tau.data_ptr(), 0, across, down, right, m, n, 0
+        )
         return h, tau
 
     def qr(self, a: torch.Tensor, queue: int, columns: int) -> tuple[torch.Tensor, torch.Tensor]:
