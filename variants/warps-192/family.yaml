@@ -1,5 +1,6 @@
-# Edits to this file are taken in by the next cycle. (d715016d)
+# Edits to this file are taken in by the next cycle. (3e4a6edc)
 idea: More warps shorten a small task's chain, but make its sums longer
 role: near-miss
-state: live
+state: retired
+reason: Four warps lose; twelve are adopted for small batches
 knobs: WARPS_192
