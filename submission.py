@@ -100,8 +100,6 @@ SOURCES = {
 #pragma once
 #include "team.cuh"
 
-constexpr float LEAST_GROWTH = 3.f, MOST_GROWTH = 400.f;
-
 DEVICE void load_columns(Block& c, const Job& job, const Task& task) {
   const int column = PANEL * task.block + tile_column(0), top = tile_row(0), m = column < job.n ? job.m : 0;
   const float* a = job.a + task.matrix * job.a_matrix + column * job.a_column;
@@ -118,6 +116,11 @@ DEVICE void load_columns(Block& c, const Job& job, const Task& task) {
     load([&](u32 row) {
       return __ldcs(reinterpret_cast<const float4*>(reinterpret_cast<const char*>(a) + u64(row) * pitch));
     });
+  } else if (job.a_column == 1 && PANEL * task.block + PANEL <= job.n) {
+    load([&](int row) {
+      const float* at = a + row * job.a_row;
+      return make_float4(__ldg(at), __ldg(at + 1), __ldg(at + 2), __ldg(at + 3));
+    });
   } else {
     load([&](int row) {
       auto at = [&](int q) { return column + q < job.n ? __ldg(a + row * job.a_row + q * job.a_column) : 0.f; };
@@ -133,12 +136,16 @@ DEVICE void prefetch_columns(const Job& job, u32 ticket) {
   const Task later = Task::of(job, ticket + PREFETCH_TASKS);
   const float* a = job.a + later.matrix * job.a_matrix + PANEL * later.block;
   const int end = min(job.m, (later.member + 1) * ROWS);
-  ROLLED for (int row = later.member * ROWS + lane_id(); row < end; row += 32) prefetch(a + row * job.a_row);
+  ROLLED for (int row = later.member * ROWS + lane_id(); row < end; row += 32) {
+    prefetch(a + row * job.a_row);
+    if (job.a_row & 31 && PANEL * later.block + PANEL <= job.n) prefetch(a + row * job.a_row + PANEL - 1);
+  }
 }
 
 // Stores value(i) as tile i.
 template <class Value> DEVICE void store_columns(const Job& job, const Task& task, Value value) {
-  const u32 pitch = (job.out_columns + 3) >> 2, column = PANEL / 4 * task.block + (lane_id() >> 2);
+  const u32 pitch = job.out_columns & 3 ? (job.out_columns + 31) >> 5 << 3 : job.out_columns >> 2;
+  const u32 column = PANEL / 4 * task.block + (lane_id() >> 2);
   const u32 top = tile_row(0), m = column < pitch ? job.m : 0;
   float4* out = reinterpret_cast<float4*>(job.out) + u64(task.matrix) * job.m * pitch + column;
   UNROLL for (int i = 0; i < TILES; ++i) {
@@ -228,6 +235,12 @@ DEVICE u32 leading_norm(const Job& job, int matrix, int blocks) {
   return __reduce_max_sync(ALL_LANES, largest) - 1;
 }
 
+// Of doubles that may lie outside the range of a float, at the speed of floats. 0 / 0 is 0.
+DEVICE float quotient(double a, double b) {
+  const double scale = from_upper_word(0x7fe00000 - (upper_word(b) & INFINITE));
+  return a == 0. ? 0.f : float(a * scale) * reciprocal(float(b * scale));
+}
+
 // How much care a task's columns need. The tolerance is a multiple of the matrix's 1-norm, which is at least
 // that of the columns up to these. An error of relative size e in these columns has a 1-norm of at most
 // e sqrt(m) times their largest 2-norm. `risk` is the ratio of the two, so it errs on the safe side.
@@ -236,13 +249,16 @@ DEVICE Care judge(double2 norms, const Job& job, const Task& task) {
   if (thread_id() == 0 && task.member == 0)
     store_relaxed(job.norms + i64(task.matrix) * job.blocks + task.block, own + 1);
   const u32 leading = max(own, leading_norm(job, task.matrix, task.block));
-  const double norm = from_upper_word(leading), largest = from_upper_word(__reduce_max_sync(ALL_LANES, square));
-  const float risk = sqrtf(float(job.m * largest / (norm * norm)));
+  const double norm = from_upper_word(leading);
+  const float risk = sqrtf(job.m * quotient(norms.y, norm * norm));
+  // Where a few entries make up a column, their roundings do not average out.
+  const float spikiness = 1.f + fminf(4.f * quotient(norms.y, norms.x * norms.x), 0.6f);
   Care care;
   care.finite = leading < INFINITE;
-  care.negligible = own == 0 || risk < job.drop_limit;
-  care.split = !(risk < job.fp16_limit);
-  care.growth = fminf(fmaxf(job.growth_budget / risk, LEAST_GROWTH), MOST_GROWTH);
+  care.negligible = own == 0 || __all_sync(ALL_LANES, risk < job.drop_limit);
+  care.split = !__all_sync(ALL_LANES, risk * spikiness < job.fp16_limit);
+  const float largest = __uint_as_float(__reduce_max_sync(ALL_LANES, __float_as_uint(risk)));
+  care.growth = (care.split ? 4.f : 1.f) * job.growth_budget / largest;  // FP16 has left its share unused
   care.is_zero = square == 0;
   care.exponent = care.is_zero ? 0 : NORM_EXPONENT - 1 - ((int(square >> 20) - 1023) >> 1);
   return care;
@@ -553,13 +569,17 @@ DEVICE void set_quarter(Tile& tile, int p, int s, float4 d) {
 // R is the Cholesky factor of P^T P, with the signs that Householder would choose. If the top of P, less R,
 // has the LU factors L U, then the reflectors are the part of P U^-1 below the diagonal.
 //
-// Four warps do Cholesky, and four follow one step behind with LU. Each holds eight rows, with a column in each
-// lane. In a step, the warp that owns the next four rows eliminates with them and posts what it did, while the
-// others catch up with the step before.
+// Four warps do Cholesky, four columns a step, and four follow one step behind with LU. Lane c of the w-th
+// holds rows w, w + 4, ... of column c. Every thread factors the 4 x 4 pivot block for itself, so a step needs
+// just one barrier. Each step moves the rows up by one register: the loop stays rolled, and yet indexes no
+// register at run time.
+//
+// Past the end of a pass the numbers are junk, and may overflow. So nothing flows from a column to an earlier
+// one, not even times zero.
 #pragma once
 #include "task.cuh"
 
-constexpr int STEP = 4, STEPS = PANEL / STEP;
+constexpr int STEPS = PANEL / CREW;
 constexpr int SERIAL_WARPS = WARPS < 2 * CREW ? CREW : 2 * CREW;
 
 // Columns [first, width) of the panel are still to do, and the others act as columns of I. Rounding errors grow
@@ -568,143 +588,137 @@ struct Pass {
   int first, width;
   float growth;
   DEVICE bool covers(int column) const { return column >= first && column < width; }
-  DEVICE bool is_whole() const { return width - first == PANEL; }
 };
 
-// The rows of a step come first, so the loop over the steps stays rolled and yet indexes no register at run time.
-struct Rows {
-  const int warp, lane;
-  float x[2 * STEP];
-  bool swapped = false;
+// A step's four rows, at its four columns and at this lane's own: [column][row].
+constexpr int OWN = CREW;
+using PivotRows = float[CREW + 1][CREW];
 
-  DEVICE int row(int i) const { return 2 * STEP * warp + i; }
-  DEVICE bool owns(int step) const { return step >> 1 == warp; }
-
-  DEVICE void swap_halves_if(bool wanted) {
-    if (!wanted) return;
-    UNROLL for (int i = 0; i < STEP; ++i) {
-      const float other = x[i + STEP];
-      x[i + STEP] = x[i], x[i] = other;
-    }
-    swapped = !swapped;
-  }
-};
+DEVICE void load_pivot_rows(PivotRows& x, const float (*posted)[CREW], int step, int lane) {
+  UNROLL for (int c = 0; c <= OWN; ++c) load_floats(x[c], posted[c == OWN ? lane : CREW * step + c]);
+}
 
 // Leaves R in `own.r`, without its signs and still boosted.
-struct Cholesky : Rows {
-  float floor;  // A pivot under this ends the pass. It is raised to it, which keeps every number finite.
+struct Cholesky {
+  const int warp, lane, first;
+  float g[STEPS], floor;
 
   DEVICE void start(const Pass& pass) {
-    UNROLL for (int i = 0; i < 2 * STEP; ++i) x[i] = shared().total[row(i)][lane];
-    floor = shared().total[lane][lane] * reciprocal(8 * pass.growth);
-    if (pass.is_whole()) return;
-    UNROLL for (int i = 0; i < 2 * STEP; ++i)
-      if (!pass.covers(lane) || !pass.covers(row(i))) x[i] = row(i) == lane;
-    if (!pass.covers(lane)) floor = 0.f;
+    const int top = (first & -CREW) + warp;
+    UNROLL for (int k = 0; k < STEPS; ++k) g[k] = (shared().total + top)[CREW * k][lane];  // the last may be junk
+    floor = pass.covers(lane) ? shared().total[lane][lane] * reciprocal(4 * pass.growth) : 0.f;
+    if (pass.width - first < PANEL)
+      UNROLL for (int k = 0; k < STEPS; ++k)
+        if (!pass.covers(lane) || !pass.covers(top + CREW * k)) g[k] = top + CREW * k == lane;
   }
 
-  // Returns false in the lane of a pivot that was raised.
-  DEVICE bool lead(int step, int first) {
-    swap_halves_if(step & 1);
-    const int j = STEP * step;
-    float r[STEP];
-    bool sound = true;
-    UNROLL for (int t = 0; t < STEP; ++t) {
-      const float pivot = from_lane(fmaxf(x[t], floor), j + t), root = reciprocal_root(pivot);
-      const float multiple = x[t] * root * root;
-      r[t] = (lane == j + t ? pivot : x[t]) * root;
-      sound &= lane != j + t || x[t] > floor;
-      UNROLL for (int i = t + 1; i < 2 * STEP; ++i) x[i] = fmaf(from_lane(x[t], j + i), -multiple, x[i]);
-      if (j + t >= first) shared().own.r[j + t][lane] = r[t];
-    }
-    store_floats(shared().board.r[step][lane], r);
-    return sound;
-  }
+  DEVICE void post(int step) { shared().board.steps[step & 1].gram[lane][warp] = g[0]; }
 
-  DEVICE void follow(int step) {
-    float r[STEP], other[STEP];
-    load_floats(r, shared().board.r[step][lane]);
-    UNROLL for (int i = 0; i < 2 * STEP; ++i) {
-      load_floats(other, shared().board.r[step][row(i)]);
-      UNROLL for (int t = 0; t < STEP; ++t) x[i] = fmaf(other[t], -r[t], x[i]);
+  DEVICE void advance(int step) {
+    auto& posted = shared().board.steps[step & 1];
+    PivotRows r;
+    float other[CREW];
+    load_pivot_rows(r, posted.gram, step, lane);
+    UNROLL for (int t = 0; t < CREW; ++t) {
+      const float root = reciprocal_root(r[t][t]);
+      UNROLL for (int c = t + 1; c <= OWN; ++c) {
+        r[c][t] *= root;
+        UNROLL for (int i = t + 1; i < CREW && i <= c; ++i) r[c][i] = fmaf(-r[i][t], r[c][t], r[c][i]);
+      }
     }
+    store_floats(posted.r[warp][lane], r[OWN]);
+    __syncwarp();
+    UNROLL for (int k = 1; k < STEPS; ++k) {
+      load_floats(other, (posted.r[warp] + CREW * step + warp)[CREW * k]);
+      g[k - 1] = g[k];
+      UNROLL for (int t = 0; t < CREW; ++t) g[k - 1] = fmaf(-other[t], r[OWN][t], g[k - 1]);
+    }
+    const int row = CREW * step + warp;
+    const float entry = posted.r[warp][lane][warp];
+    if (row >= first) shared().own.r[row][lane] = entry;
+    if (lane == row) posted.sound[warp] = entry * entry > floor;  // a pivot under its floor is sure to end the pass
   }
 };
 
 // Leaves V_SCALE U^-T in `y`, the signs of R's rows in `negated`, and each column's growth beside `total`.
-// A row of the top that is done leaves its register to a row of U^-1, which takes the same column operations.
-struct LowerUpper : Rows {
+// Rows of the top that are done leave their registers to rows of U^-1, which take the same column operations.
+struct LowerUpper {
+  const int warp, lane;
+  float b[STEPS];
+
   DEVICE void start(const Pass& pass) {
-    UNROLL for (int i = 0; i < 2 * STEP; ++i) x[i] = pass.covers(lane) ? shared().own.top[row(i)][lane] : 0.f;
-  }
-
-  DEVICE void lead(int step) {
-    swap_halves_if(step & 1);
-    const int j = STEP * step;
-    float r[STEP], inverse[STEP], multiple[STEP];
-    load_floats(r, shared().board.r[step][lane]);
-    UNROLL for (int t = 0; t < STEP; ++t) {
-      const float alpha = from_lane(x[t], j + t), sign = copysignf(1.f, alpha);
-      inverse[t] = reciprocal(fmaf(sign, shared().board.r[step][j + t][t], alpha));
-      multiple[t] = (lane > j + t ? fmaf(sign, r[t], x[t]) : 0.f) * inverse[t];
-      UNROLL for (int k = 1; k < 2 * STEP; ++k) take(x[(t + k) % (2 * STEP)], j + t, multiple[t]);
-      x[t] = lane == j + t ? 1.f : -multiple[t];
+    UNROLL for (int k = 0; k < STEPS; ++k) {
+      const int row = (pass.first & -CREW) + CREW * k + warp;
+      b[k] = pass.covers(lane) && row < PANEL ? shared().own.top[row][lane] : 0.f;
     }
-    store_floats(shared().board.multiples[step][lane], multiple);
-    if (lane == 0) store_floats(shared().board.inverse + j, inverse);
+    shared().board.inverse[warp][lane] = 0.f;
   }
 
-  DEVICE void follow(int step) {
-    float multiple[STEP];
-    load_floats(multiple, shared().board.multiples[step][lane]);
-    UNROLL for (int t = 0; t < STEP; ++t)
-      UNROLL for (int i = 0; i < 2 * STEP; ++i) take(x[i], STEP * step + t, multiple[t]);
+  DEVICE void post(int step) {
+    auto& posted = shared().board.steps[step & 1];
+    posted.top[lane][warp] = b[0];
+    b[0] = lane == CREW * step + warp;
+    if (lane >> 2 == step) store_floats(posted.columns[warp][lane & 3], b);
   }
 
-  DEVICE void finish(int first, int end) {
-    swap_halves_if(swapped);
-    const bool reached = lane >= STEP * first && lane < STEP * end;
-    const float inverse = reached ? V_SCALE * shared().board.inverse[lane] : 0.f;
+  DEVICE void advance(int step) {
+    auto& posted = shared().board.steps[step & 1];
+    PivotRows r, u;
+    float inverse[CREW], column[STEPS];
+    load_pivot_rows(u, posted.top, step, lane);
+    load_pivot_rows(r, posted.r[warp], step, lane);
+    UNROLL for (int t = 0; t < CREW; ++t) {
+      const float sign = copysignf(1.f, u[t][t]);
+      inverse[t] = reciprocal(fmaf(sign, r[t][t], u[t][t]));
+      UNROLL for (int c = t + 1; c <= OWN; ++c) {
+        u[c][t] = fmaf(sign, r[c][t], u[c][t]) * inverse[t];
+        UNROLL for (int i = t + 1; i < CREW; ++i) u[c][i] = fmaf(-u[t][i], u[c][t], u[c][i]);
+      }
+    }
+    if (lane == 0) store_floats(shared().board.inverse[warp] + CREW * step, inverse);
+    UNROLL for (int t = CREW - 1; t >= 0; --t) {
+      load_floats(column, posted.columns[warp][t]);
+      if (lane <= CREW * step + t) continue;
+      UNROLL for (int i = t - 1; i >= 0; --i) u[OWN][i] = fmaf(-u[t][i], u[OWN][t], u[OWN][i]);
+      UNROLL for (int k = 0; k < STEPS; ++k) b[k] = fmaf(-column[k], u[OWN][t], b[k]);
+    }
+    shift_in(b, b[0]);
+  }
+
+  DEVICE void finish(int steps) {
+    __syncwarp();
+    const float inverse = V_SCALE * shared().board.inverse[warp][lane];
     const u32 negated = __ballot_sync(ALL_LANES, inverse > 0.f);
     if (warp == 0 && lane == 0) shared().negated = negated;
-    float growth = reached ? 0.f : not_a_number();
-    UNROLL for (int i = 0; i < 2 * STEP; ++i) {
-      x[i] *= 2 * warp + i / STEP < end ? inverse : 0.f;
-      growth = fmaf(x[i] * x[i], shared().total[row(i)][row(i)], growth);
+    float growth = lane < CREW * steps ? 0.f : not_a_number();
+    ROLLED for (; steps < STEPS; ++steps) shift_in(b, 0.f);
+    UNROLL for (int k = 0; k < STEPS; ++k) {
+      b[k] *= inverse;
+      growth = fmaf(b[k] * b[k], shared().total[CREW * k + warp][CREW * k + warp], growth);
     }
     shared().total[lane][PANEL + warp] = growth / (V_SCALE * V_SCALE);
-    const int at = StoredSquare::block(lane & 3, 0) + (lane & 28) + warp;
-    UNROLL for (int q = 0; q < 4; ++q)
-      to_halves<true>(x[q], x[q + 4], shared().y.hi[at + StoredSquare::block(0, q)],
-                      shared().y.lo[at + StoredSquare::block(0, q)]);
-  }
-
- private:
-  DEVICE static void take(float& entry, int column, float multiple) {
-    entry = fmaf(from_lane(entry, column), -multiple, entry);
+    RowQuarter(b).store(shared().y, lane, warp);
   }
 };
 
-// A thread block with few warps gives them both jobs, in opposite orders so that they seldom lead in both.
+// A thread block with few warps gives them both jobs.
 template <bool CHOLESKY, bool LU> DEVICE void factor_square(const Pass& pass, int warp) {
-  Cholesky cholesky = {{warp, lane_id()}};
-  LowerUpper lu = {{CREW - 1 - warp, lane_id()}};
+  Cholesky cholesky = {warp, lane_id(), pass.first};
+  LowerUpper lu = {warp, lane_id()};
   if (CHOLESKY) cholesky.start(pass);
   if (LU) lu.start(pass);
   const int first = pass.first >> 2;
-  int end = (pass.width + STEP - 1) >> 2;
-  ROLLED for (int step = first;; ++step) {
-    bool sound = true;
-    if (CHOLESKY && step < end) {
-      if (step > first && step <= 2 * warp) cholesky.follow(step - 1);
-      if (cholesky.owns(step)) sound = cholesky.lead(step, pass.first);
-    }
-    if (LU && step - 2 >= first && !lu.owns(step - 2)) lu.follow(step - 2);
-    if (step > end) break;
-    if (LU && step > first && lu.owns(step - 1)) lu.lead(step - 1);
-    if (!all_in_first_warps<SERIAL_WARPS>(sound)) end = step + 1;
+  int step = first;
+  ROLLED for (bool more = true; more; ++step) {
+    if (CHOLESKY) cholesky.post(step);
+    if (LU && step > first) lu.post(step - 1);
+    sync_first_warps<SERIAL_WARPS>();
+    const bool sound = step == first || shared().board.steps[~step & 1].sound[cholesky.lane & 3];
+    if (CHOLESKY && CREW * step < pass.width) cholesky.advance(step);
+    if (LU && step > first) lu.advance(step - 1);
+    more = CREW * step < pass.width && __all_sync(ALL_LANES, sound);
   }
-  if (LU) lu.finish(first, end);
+  if (LU) lu.finish(step - 1);
 }
 
 DEVICE int pass_end(const Pass& pass) {
@@ -842,8 +856,18 @@ DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pas
   return true;
 }
 
-// Columns [first, end) become the part of P U^-1 below the diagonal.
-template <bool SPLIT> DEVICE void form_v(Block& c, const Task& task, u32 reach, int first, int end) {
+// A pass's errors are relative to what is left of the columns, so the less is left, the more they may grow.
+constexpr float LEAST_GROWTH = 3.f, MOST_GROWTH = 1000.f;
+DEVICE float allowed_growth(const Pass& pass, float growth, float restore) {
+  const int lane = lane_id();
+  const float left = pass.covers(lane) ? shared().total[lane][lane] * restore * restore : 0.f;
+  const float most = __uint_as_float(__reduce_max_sync(ALL_LANES, __float_as_uint(left)));
+  const float shrunk = power_of_two(NORM_EXPONENT - 1) * reciprocal_root(fmaxf(most, 1.f));
+  return fminf(fmaxf(growth * fmaxf(shrunk, 1.f), LEAST_GROWTH), MOST_GROWTH);
+}
+
+// Columns [first, end) become P U^-1. Only the part below the diagonal is of use.
+template <bool SPLIT> DEVICE void form_v(Block& c, u32 reach, int first, int end) {
   const SquareRows u[2] = {load_rows<true, false>(shared().y, 0), load_rows<true, false>(shared().y, 1)};
   bool done[4];
   UNROLL for (int q = 0; q < 4; ++q) done[q] = tile_column(q) >= first && tile_column(q) < end;
@@ -868,10 +892,6 @@ template <bool SPLIT> DEVICE void form_v(Block& c, const Task& task, u32 reach, 
         }
       }
     }
-  if (task.in_diagonal_warp())
-    UNROLL for (int q = 0; q < 4; ++q)
-      UNROLL for (int r = 0; r < 4; ++r)
-        if (done[q] && 16 * warp_id() + tile_row(r) <= tile_column(q)) c[0].x[q][r] = 0.f;
 }
 
 // Stores this warp's part of V^T V, and V itself: for the other tasks once it is `complete`, and for this one if
@@ -887,7 +907,9 @@ DEVICE void store_v(const Block& c, const Job& job, const Task& task, u32 reach,
       UNROLL for (int q = 0; q < 4; ++q)
         UNROLL for (int s = 0; s < 2; ++s) {
           const int gap = tile_column(q) - 16 * warp_id() - tile_row(2 * s);
-          if (u32(gap) < 2 && tile_column(q) < end) v.hi[q][s] |= V_ONE << 16 * gap;
+          const u32 mask = gap < 0 ? ~0u : gap == 0 ? 0xffff0000u : 0u;
+          v.lo[q][s] = below.lo[q][s] &= mask;
+          v.hi[q][s] = (below.hi[q][s] &= mask) | (u32(gap) < 2 ? V_ONE << 16 * gap : 0u);
         }
     if (again) return;
     if (complete) store_tile(job.v_hi[index + task.tile(i)], v.hi);
@@ -895,6 +917,12 @@ DEVICE void store_v(const Block& c, const Job& job, const Task& task, u32 reach,
     if (needed_here) store_tile(buffers[0][i], v.hi);
     if (needed_here && SPLIT) store_tile(buffers[1][i], v.lo);
   });
+}
+
+// Whether the panel had nothing below its diagonal to begin with. It then needs no more passes, however
+// ill-conditioned it is.
+DEVICE bool is_triangular(const Pass& pass) {
+  return pass.first == 0 && __all_sync(ALL_LANES, shared().total[lane_id()][lane_id()] == 0.f);
 }
 
 // The crew builds T, publishes a complete panel, and gives the new rows of R their signs and their true size.
@@ -909,13 +937,13 @@ DEVICE void finish_pass(const Job& job, const Task& task, Team& team, const Pass
   const float tau = lane < end ? own_tau() : 0.f;
   const RowQuarter t = triangle_row(row, tau);
   const u32 live = __ballot_sync(ALL_LANES, tau != 0.f);
-  if (end == pass.width) {
+  if (end == pass.width || is_triangular(pass)) {
     const u32 index = panel_index(job, task.matrix, task.member, task.block);
     t.store(job.t[index], row, lane & 3);
     sync_first_warps<CREW>();
     if (warp_id() == 0 && lane == 0)
       store_release(job.status + index, READY | (live ? LIVE : 0) | (SPLIT ? HAS_LO : 0));
-    if (warp_id() == 1 && task.has_diagonal() && lane < end)
+    if (warp_id() == 1 && task.has_diagonal() && lane < pass.width)
       job.tau[i64(task.matrix) * min(job.m, job.n) + PANEL * task.block + lane] = tau;
   }
   t.store(shared().own.t, row, lane & 3);
@@ -925,13 +953,13 @@ DEVICE void finish_pass(const Job& job, const Task& task, Team& team, const Pass
     if (const int r = k + warp_id(); r >= pass.first) shared().own.r[r][lane] *= negated >> r & 1 ? -restore : restore;
 }
 
-// Rows [first, end) of the columns from `end` on are part of R now.
-DEVICE void retire_rows(Tile& tile, int first, int end, float restore) {
+// Rows [first, last) of the columns from `end` on are part of R now.
+DEVICE void retire_rows(Tile& tile, int first, int last, int end, float restore) {
   UNROLL for (int q = 0; q < 4; ++q) {
     float mine = from_lane(restore, tile_column(q));
     UNROLL for (int r = 0; r < 4; ++r) {
       int row = 16 * warp_id() + tile_row(r);
-      if (row < first || row >= end || tile_column(q) < end) continue;
+      if (row < first || row >= last || tile_column(q) < end) continue;
       shared().own.r[row][tile_column(q)] = tile.x[q][r] * mine;
       tile.x[q][r] = 0.f;
     }
@@ -941,32 +969,32 @@ DEVICE void retire_rows(Tile& tile, int first, int end, float restore) {
 template <bool SPLIT>
 DEVICE void factor_panel(Block& c, const Job& job, const Task& task, Team& team, float growth, bool is_zero) {
   const u32 reach = from_lane(task.reach(job, task.block), 0);
-  Pass pass = {0, min(PANEL, min(job.m, job.n) - PANEL * task.block), growth};
+  Pass pass = {0, min(PANEL, min(job.m, job.n) - PANEL * task.block)};
   Boost boost = {is_zero ? BOOST_LIMIT : 0, 1.f};
   ROLLED while (pass.first < pass.width) {
     forget_addresses();
     gram_matrix<SPLIT>(c, task, reach, team);
     if (boost_faint_columns(c, task, reach, pass, boost)) continue;
+    pass.growth = allowed_growth(pass, growth, boost.restore);
     forget_addresses();
     if (warp_id() < CREW) factor_square<true, SERIAL_WARPS == CREW>(pass, warp_id());
     else if (warp_id() < SERIAL_WARPS) factor_square<false, true>(pass, warp_id() - CREW);
     __syncthreads();
     forget_addresses();
     const int end = pass_end(pass);
-    form_v<SPLIT>(c, task, reach, pass.first, end);
+    form_v<SPLIT>(c, reach, pass.first, end);
     forget_addresses();
     store_v<SPLIT>(c, job, task, reach, end, end == pass.width);
     __syncthreads();
     forget_addresses();
     if (warp_id() < CREW) finish_pass<SPLIT>(job, task, team, pass, end, boost.restore);
     __syncthreads();
-    if (end < PANEL && PANEL * task.block + end < job.n) {
-      forget_addresses();
-      reflect<SPLIT>(c, {task.block, 0, reach}, team, Part{pass.first, end});
-      if (task.in_diagonal_warp()) retire_rows(c[0], pass.first, end, boost.restore);
-      __syncwarp();
-    }
-    pass.first = end;
+    if (end == PANEL || PANEL * task.block + end == job.n) break;
+    forget_addresses();
+    const int last = is_triangular(pass) ? pass.width : end;
+    reflect<SPLIT>(c, {task.block, 0, reach}, team, Part{pass.first, end});
+    if (task.in_diagonal_warp()) retire_rows(c[0], pass.first, last, end, boost.restore);
+    pass.first = last;
   }
 }
 """,
@@ -1093,14 +1121,6 @@ template <int PENDING> DEVICE void await_copies() {
 
 template <int COUNT> DEVICE void sync_first_warps() {
   asm volatile("bar.sync %0, %1;" ::"n"(COUNT / 4), "n"(32 * COUNT) : "memory");
-}
-
-// The same barrier, which also says whether `x` holds in all their threads.
-template <int COUNT> DEVICE bool all_in_first_warps(bool x) {
-  u32 all;
-  asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; bar.red.and.pred p, %2, %3, p; selp.u32 %0, 1, 0, p;}"
-               : "=r"(all) : "r"(u32(x)), "n"(COUNT / 4), "n"(32 * COUNT) : "memory");
-  return __all_sync(0xffffffffu, all);  // or the compiler would fear that a warp splits
 }
 
 DEVICE void prefetch(const void* p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
@@ -1286,7 +1306,7 @@ constexpr u32 READY = 1, LIVE = 2, HAS_LO = 4;
 
 struct Job {
   const float* a;
-  float* out;  // H or Q: row-major, with rows padded to a multiple of 4
+  float* out;  // H or Q: row-major. Rows whose length is no multiple of 4 are padded to one of 32.
   float* tau;
   StoredTile* v_hi;
   StoredTile* v_lo;
@@ -1304,8 +1324,12 @@ struct Job {
 
 // What the warps of gram.cuh tell each other.
 struct Board {
-  float r[8][PANEL][4], multiples[8][PANEL][4];  // [step][column][row]
-  float inverse[PANEL];
+  struct {
+    float gram[PANEL][CREW], top[PANEL][CREW], columns[CREW][CREW][PANEL / CREW];
+    float r[CREW][2 * PANEL][CREW];  // the second half is junk, for idle registers
+    int sound[CREW];
+  } steps[2];
+  float inverse[CREW][PANEL];
 };
 
 // How to treat a task's columns. See columns.cuh.
@@ -1587,7 +1611,7 @@ extern "C" __global__ void __launch_bounds__(SIDE) tiny(const TinyJob job) {
   UNROLL for (int i = 0; i < SIDE; ++i) largest = max(largest, __float_as_uint(fabsf(column.x[i])));
   const int exponent = 30 - exponent_of(__uint_as_float(largest));  // no square overflows or underflows
   Scale scale = Scale::of(exponent);
-  if (!all_in_first_warps<WARPS>(largest < 0x7f800000u)) scale.first = not_a_number();
+  if (!__syncthreads_and(largest < 0x7f800000u)) scale.first = not_a_number();
   UNROLL for (int i = 0; i < SIDE; ++i) column.x[i] = scale(column.x[i]);
   column.undo = Scale::of(-exponent);
 
@@ -1752,6 +1776,7 @@ _LAUNCH_CONFIG = "7IPPI4x"  # CUlaunchConfig: grid, block, shared bytes, queue, 
 
 # launch(thread blocks, queue, *the fields of the kernel's one argument)
 Launch = Callable[..., None]
+Allocate = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
 
 
 class Device(Protocol):
@@ -1760,6 +1785,7 @@ class Device(Protocol):
     sm_count: int
     shared_per_block: int
     shared_per_sm: int
+    empty: Allocate  # (shape, strides, dtype)
 
     def kernel(self, file: str, name: str, defines: Mapping[str, int], fields: str) -> Launch:
         """`defines` holds WARPS and any SHARED_BYTES; `fields` is the argument's format for `struct`."""
@@ -1779,6 +1805,15 @@ def _call(function: str, *arguments: Any) -> None:
         raise RuntimeError(f"{function} failed: {(text.value or b'unknown error').decode()} ({status}).")
 
 
+def _allocator(index: int) -> Allocate:
+    """Inductor's way to a new tensor skips the dispatcher, but it knows only the current device."""
+    quick = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+    if quick and torch.cuda.device_count() == 1:
+        return quick
+    device = torch.device("cuda", index)
+    return lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+
 class Gpu:
     def __init__(self, index: int) -> None:
         card = torch.cuda.get_device_properties(index)
@@ -1792,6 +1827,7 @@ class Gpu:
         self.sm_count: int = card.multi_processor_count
         self.shared_per_block = self._attribute(_SHARED_OPT_IN)
         self.shared_per_sm = self._attribute(_SHARED_PER_SM)
+        self.empty = _allocator(index)
         self._kernels: dict[str, Launch] = {}
 
     def kernel(self, file: str, name: str, defines: Mapping[str, int], fields: str) -> Launch:
@@ -1846,7 +1882,7 @@ def gpu(index: int) -> Gpu:
 # How many rows a thread block holds, and how many matrices advance together.
 # ====================================================================================================
 
-WARPS_192 = 8  # knob: group=small device=cuda values=4,8,12
+WARPS_192 = 12  # knob: group=small device=cuda values=4,8,12
 WARPS_384 = 12  # knob: group=small device=cuda values=8,12
 WARPS_512 = 8  # knob: group=batch device=cuda values=4,8
 WARPS_1024 = 8  # knob: group=batch device=cuda values=8,16
@@ -1880,22 +1916,24 @@ def _holding(rows: int, warps: int) -> Shape:
     return Shape(warps, -(-rows // (16 * warps)))
 
 
+QUICK_SHAPES = [_holding(192, WARPS_192), _holding(384, WARPS_384)]  # a whole SM hurries one task along
 SOLO_SHAPES = [
     Shape(4, 2),
-    _holding(192, WARPS_192),
     Shape(4, 4),
-    _holding(384, WARPS_384),
     _holding(512, WARPS_512),
     Shape(6, 6),
 ]
 TEAM_SHAPES = [_holding(1024, WARPS_1024), Shape(8, 10), Shape(8, 4), Shape(4, 4)]
 
 
-def choose_shape(device: Device, m: int) -> Shape:
+def choose_shape(device: Device, batch: int, m: int) -> Shape:
     """Of the shapes that the card has room for: the smallest that holds m rows, or else the smallest team."""
-    fitting = [shape for shape in SOLO_SHAPES + TEAM_SHAPES if shape.shared_bytes <= device.shared_per_block]
-    options = [shape for shape in fitting if shape.rows >= m or shape in TEAM_SHAPES]
-    return min(options, key=lambda shape: -(-m // shape.rows))
+    solos = SOLO_SHAPES + QUICK_SHAPES if 2 * batch <= device.sm_count else SOLO_SHAPES
+    options = (
+        sorted((shape for shape in solos if shape.rows >= m), key=lambda shape: shape.rows) + TEAM_SHAPES
+    )
+    fitting = (shape for shape in options if shape.shared_bytes <= device.shared_per_block)
+    return min(fitting, key=lambda shape: -(-m // shape.rows))
 
 
 def wave_size(batch: int, blocks: int, teams_at_once: int) -> int:
@@ -1932,13 +1970,13 @@ def _count(size: int, part: int) -> int:
 
 
 def _padded(like: torch.Tensor, batch: int, m: int, n: int) -> torch.Tensor:
-    """A new tensor whose rows start at multiples of 16 bytes."""
-    return like.new_empty(batch, m, n) if n % 4 == 0 else like.new_empty(batch, m, n + -n % 4)[:, :, :n]
+    """A new tensor whose rows start at multiples of 16 bytes, or of 128 if they need padding anyway."""
+    return like.new_empty(batch, m, n) if n % 4 == 0 else like.new_empty(batch, m, n + -n % 32)[:, :, :n]
 
 
 class BlockedRoute:
     def __init__(self, device: Device, batch: int, m: int, n: int, limits: Limits) -> None:
-        shape = choose_shape(device, m)
+        shape = choose_shape(device, batch, m)
         members, resident = _count(m, shape.rows), shape.resident(device)
         if members > device.sm_count:  # a team must be on the chip all at once
             raise ValueError(
@@ -2024,14 +2062,21 @@ TINY_SIDE = 64
 class TinyRoute:
     def __init__(self, device: Device, batch: int, m: int, n: int) -> None:
         self._device = device
-        self._shape, self._steps = (batch, m, n), min(m, n)
+        self._shape = batch, m, n
         self._side = 32 if max(m, n) <= 32 else TINY_SIDE
         self._factor = self._kernel("tiny", 2 * self._side)
+        self._h = self._shape, (m * n, n, 1), torch.float32
+        self._tau = (batch, min(m, n)), (min(m, n), 1), torch.float32
 
     def geqrf(self, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """This takes the host longer than the GPU, so every call counts."""
         batch, m, n = self._shape
-        h, tau = a.new_empty(batch, m, n), a.new_empty(batch, self._steps)
-        self._factor(batch, queue, a.data_ptr(), h.data_ptr(), tau.data_ptr(), 0, *a.stride(), m, n, 0)
+        empty = self._device.empty
+        h, tau = empty(*self._h), empty(*self._tau)
+        across, down, right = a.stride()
+        self._factor(
+            batch, queue, a.data_ptr(), h.data_ptr(), tau.data_ptr(), 0, across, down, right, m, n, 0
+        )
         return h, tau
 
     def qr(self, a: torch.Tensor, queue: int, columns: int) -> tuple[torch.Tensor, torch.Tensor]:
