@@ -3,7 +3,6 @@
 import platform
 import shutil
 from collections.abc import Iterator
-from contextlib import closing
 from importlib import metadata
 from pathlib import Path
 
@@ -11,13 +10,12 @@ import typer
 
 from harness import rules
 from harness.agents.choice import make_team
-from harness.commands.shared import RunnerOption
+from harness.commands.shared import RunnerOption, open_runner_in
 from harness.config import load_config
 from harness.errors import HarnessError
 from harness.evaluation.processes.environment import default_cache
 from harness.knobs import find_knobs
 from harness.problems import load_problem
-from harness.runners import make_runner
 from harness.sandbox import REMEDY, open_sandbox
 from harness.variants import read_idea
 from harness.views.text import say, table
@@ -60,8 +58,7 @@ def _tools() -> Iterator[Row]:
 
 
 def _runner(root: Path, name: str | None) -> Iterator[Row]:
-    config = load_config(root)
-    with closing(make_runner(name or config.runner, config=config)) as runner:
+    with open_runner_in(root, name) as runner:
         device = runner.device()
     yield OK, "runner", f"{device.name} ({device.toolchain})"
     if device.kind == "cpu":

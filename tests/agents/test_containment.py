@@ -8,7 +8,6 @@ import pytest
 import harness
 from harness import sandbox as sandboxes
 from harness.agents.tools import files
-from harness.commands import doctor
 from harness.commands.shared import open_runner
 from harness.problems import load_problem
 from harness.results import Request
@@ -137,8 +136,7 @@ def test_the_loop_survives_whatever_a_model_says(autoresearch, root, server, con
     assert all(workspace.snapshots.load(experiment.sources) for experiment in workspace.state.experiments)
 
 
-def test_doctor_says_what_holds_without_bubblewrap(autoresearch, configure, runner, monkeypatch):
-    monkeypatch.setattr(doctor, "make_runner", lambda *_, **__: runner)
+def test_doctor_says_what_holds_without_bubblewrap(autoresearch, configure, monkeypatch):
     monkeypatch.setattr(sandboxes.shutil, "which", lambda name: None)
     assert "What still holds" in autoresearch("doctor")
     configure(sandbox="yes")

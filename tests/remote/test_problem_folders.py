@@ -78,9 +78,7 @@ def warm(runner, monkeypatch):
     class Shared:
         device, evaluate, close = runner.device, runner.evaluate, staticmethod(lambda: None)
 
-    for module in (shared, "harness.commands.eval", "harness.commands.doctor"):
-        target = module if isinstance(module, str) else module.__name__
-        monkeypatch.setattr(f"{target}.make_runner", lambda *_, **__: Shared)
+    monkeypatch.setattr(shared, "make_runner", lambda *_, **__: Shared)
 
 
 def test_every_command_works_on_a_folder_once_it_is_copied(
