@@ -37,7 +37,7 @@ def test_1500_cycles_killed_at_random(spawn, root, server, configure):
     configure(profile_champions="yes", prices="{scripted: 1/1}")
     rng, luck, served = random.Random(0), random.Random(1), []
     searcher = Searcher(
-        lambda: round(luck.uniform(0.95, 0.99) if luck.random() < 0.02 else luck.uniform(1.01, 2), 9)
+        lambda: round(luck.uniform(0.95, 0.99) if luck.random() < 0.05 else luck.uniform(1.01, 2), 9)
     )
 
     def script(asked):
@@ -88,6 +88,7 @@ def test_1500_cycles_killed_at_random(spawn, root, server, configure):
         "unpaid": unpaid,
         "replies": len(served),
         "families": len(state.families),
+        "promotions": len(promotions),
         "widths": sorted(widths),
     }
     print(json.dumps(figures))
