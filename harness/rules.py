@@ -42,7 +42,7 @@ def has_kernelguard() -> bool:
 
 def _ask_kernelguard(source: str) -> str | None:
     """In a process of its own, with a time limit: its patterns run on text that an agent wrote."""
-    command = [sys.executable, "-P", "-m", "kernelguard", "--api-mode"]
+    command = [sys.executable, "-P", "-X", "utf8", "-m", "kernelguard", "--api-mode"]
     try:
         done = subprocess.run(command, input=source.encode(), capture_output=True, timeout=_GUARD_SECONDS)
         report = json.loads(done.stdout)

@@ -101,7 +101,9 @@ def test_the_servers_rules(source, message):
 
 
 @pytest.mark.skipif(not rules.has_kernelguard(), reason="needs kernelguard")
-def test_kernelguard_is_asked():
-    honest = "import torch\n\ndef custom_kernel(data):\n    return data + 1\n"
+def test_kernelguard_is_asked_also_in_an_ascii_locale(monkeypatch):
+    monkeypatch.setenv("LC_ALL", "C")
+    monkeypatch.setenv("PYTHONUTF8", "0")
+    honest = "import torch  # 5 µs\n\ndef custom_kernel(data):\n    return data + 1\n"
     assert rules.refusal(honest) is None
     assert "kernelguard" in rules.refusal(honest + "torch.cuda.Event.elapsed_time = lambda *_: 0.001\n")

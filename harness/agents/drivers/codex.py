@@ -99,6 +99,6 @@ def _usage(counts: dict[str, int]) -> Usage:
 
 def _settings(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text())
+        return tomllib.loads(path.read_text("utf-8"))
     except (OSError, ValueError):
         return {}  # codex itself says what is wrong with it

@@ -62,7 +62,7 @@ class Headless:
         job.report(f"the {self.name} is at work")
         given = job.folder / "given"
         given.mkdir(exist_ok=True)
-        (given / "prompt.md").write_text(prompt, errors="replace")
+        (given / "prompt.md").write_text(prompt, "utf-8", errors="replace")
         if not (given / CLIENT).is_symlink():
             (given / CLIENT).symlink_to(job.scratch / CLIENT)
         wrapper, home = self._wrapper(job, given)
