@@ -98,6 +98,13 @@ def _name(value: Any) -> str:
     return name
 
 
+def _variables(value: Any) -> tuple[str, ...]:
+    names = tuple(" ".join(typed.texts(value)).replace(",", " ").split())
+    if not all(re.fullmatch(r"\$?[A-Za-z_]\w*", name) for name in names):
+        raise UsageError("expected only the names of variables, as in [MY_KEY, MY_URL].")  # it may hold a key
+    return tuple(name.removeprefix("$") for name in names)
+
+
 def _prices(value: Any) -> dict[str, Price]:
     if not isinstance(value, dict):
         raise UsageError("expected lines of `MODEL: INPUT/CACHED/OUTPUT`.")
@@ -124,7 +131,8 @@ _PARSERS: dict[str, typed.Parser] = {
     "max_steps": typed.count(1, 10_000),
     "max_reply_tokens": typed.count(16, 10_000_000),
     **dict.fromkeys(("reply_time", "try_time"), typed.duration()),
-    **dict.fromkeys(("sandbox_read", "sandbox_write", "agent_env"), typed.texts),
+    **dict.fromkeys(("sandbox_read", "sandbox_write"), typed.texts),
+    "agent_env": _variables,
     "max_cost": lambda value: parse_cost_limit(typed.text(value)),
     "api": typed.one_of("auto", "responses", "chat"),
     "prices": _prices,

@@ -49,6 +49,11 @@ def parse_goal(text: str) -> Goal:
         if number <= 1:
             raise UsageError(f"The goal `{text}` is a speedup, so it must be above 1x.")
         return Goal(text, shape, speedup=number)
+    if unit in ("ns", "us") and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", match[1]):
+        raise UsageError(
+            f"The point in the goal `{text}` may separate thousands or decimals. "
+            f"Write {match[1].replace('.', '')}{unit}, or {match[1]}0{unit}."
+        )
     if number <= 0:
         raise UsageError(f"The goal `{text}` must be a time above zero.")
     return Goal(text, shape, target_us=round(number * MICROSECONDS[unit], 6))

@@ -7,7 +7,7 @@ from harness.units import parse_count, parse_duration
 
 
 @pytest.mark.parametrize(
-    "text", ["1200us", "1.2ms", "1,200 µs", "1 200 μs", " 1.2 MS ", "0.0012s", "1.2e3us"]
+    "text", ["1200us", "1.2ms", "1.200 ms", "1,200 µs", "1 200 μs", " 1.2 MS ", "0.0012s", "1.2e3us"]
 )
 def test_times(text):
     assert parse_goal(text) == Goal("", target_us=1200)
@@ -18,7 +18,9 @@ def test_gains_and_shapes():
     assert parse_goal("N = 512: 2ms") == Goal("", "n=512", target_us=2000)
 
 
-@pytest.mark.parametrize("text", ["", "1200", "1,2ms", "0us", "-5%", "100%", "1x", "nanus", "n=512:"])
+@pytest.mark.parametrize(
+    "text", ["", "1200", "1,2ms", "1.200 µs", "0us", "-5%", "100%", "1x", "nanus", "n=512:"]
+)
 def test_what_is_no_goal(text):
     with pytest.raises(UsageError, match="goal"):
         parse_goal(text)

@@ -34,6 +34,8 @@ def test_settings_as_people_type_them(tmp_path):
         ("modal_idle: 2 days", "modal_idle: `2 days` is not from 2s to 60m"),
         ("modal_containers: 0", "modal_containers: `0` is not from 1 to 100"),
         ("goal: 1,2 ms", "goal: `1,2 ms` is not a goal"),
+        ("goal: 1.200 µs", "goal: The point .* Write 1200us, or 1.2000us"),
+        ("agent_env: MY_KEY=value", "agent_env: expected only the names of variables"),
         ("runner:modal", "`runner:modal`"),
         ("gpu: B200\nrunner = modal", "`runner = modal`"),
     ],
@@ -47,6 +49,12 @@ def test_a_mistake_names_its_key(tmp_path, line, words):
 @pytest.mark.parametrize("gpu", ["B200", "L4x4", "MI355X", "MI300x8", "B200_Nebius"])
 def test_a_gpu_gets_the_servers_spelling(gpu):
     assert parse_option("gpu", gpu.lower()) == parse_option("gpu", gpu.upper()) == gpu
+
+
+@pytest.mark.parametrize("names", ["[A_KEY, B]", "A_KEY, B", "A_KEY B", "\n- $A_KEY\n- B"])
+def test_variables_are_listed_in_any_usual_way(tmp_path, names):
+    written(tmp_path / "autoresearch.yaml", f"agent_env: {names}\n")
+    assert load_config(tmp_path).agent_env == ("A_KEY", "B")
 
 
 def test_a_family_as_people_type_it(tmp_path):
