@@ -53,7 +53,7 @@ def experiment_line(e: Experiment, width: int = 200) -> str:
 
 def family_line(family: Family, width: int = 200) -> str:
     spec = family.spec
-    record = f"{family.tries} tries, {family.promotions} promoted"
+    record = f"{family.tries} {'try' if family.tries == 1 else 'tries'}, {family.promotions} promoted"
     record += f"; {spec.state}: {one_line(spec.reason, width // 2)}" if spec.reason else f"; {spec.role}"
     return f"{spec.name}: {one_line(spec.idea, width)} ({record})"
 

@@ -13,6 +13,7 @@ from harness.agents.choice import make_team
 from harness.commands.shared import RunnerOption, open_runner_in
 from harness.config import load_config
 from harness.errors import HarnessError
+from harness.evaluation.plan import read_extra_gate
 from harness.evaluation.processes.environment import default_cache
 from harness.knobs import find_knobs
 from harness.problems import load_problem
@@ -109,7 +110,9 @@ def _workspace(root: Path) -> Iterator[Row]:
         f"{workspace.root}: {len(state.experiments):,} experiments on {state.device or 'no device yet'}",
     )
     yield OK, "disk", f"{shutil.disk_usage(root).free / 2**30:,.1f} GiB free"
-    yield OK, "problem", load_problem(config.problem).name
+    problem = load_problem(config.problem)
+    yield OK, "problem", problem.name
+    read_extra_gate(problem, root)
     for path in sorted(root.glob("variants/*/family.yaml")):
         read_idea(path)
     workspace.champion_sources()

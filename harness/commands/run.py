@@ -47,7 +47,7 @@ def command(
     workspace = Workspace(ctx.obj)
     state = workspace.state
     flags = _given(agent=agent, model=model, base_url=base_url, advisor=advisor, advisor_model=advisor_model)
-    flags |= _given(effort=effort, jobs=jobs)
+    flags |= _given(effort=effort, jobs=jobs, runner=runner)
     if agent is None and state.unfinished_budget():
         flags = remembered(workspace.private) | flags
     config = replace(workspace.config, **flags)
@@ -64,7 +64,7 @@ def command(
         raise UsageError("Say when to end: a goal such as --goal 10%, or a budget such as --max-time 1h.")
     if budget.max_cost is not None:
         team.require_prices()
-    with open_lab(workspace, "run", runner, contain=bool(team.drivers)) as lab:
+    with open_lab(workspace, "run", config.runner, contain=bool(team.drivers)) as lab:
         remember(workspace.private, flags)
         if max_cost is not None and limit != state.max_cost:
             workspace.record("limit", max_cost=limit)

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from harness import patches
+from harness.commands import shared
 from harness.workspace import Workspace
 from tests.loop.scripted import GPU, KERNEL, OTHER_GPU, edit
 
@@ -205,3 +206,19 @@ def test_an_edit_that_packing_leaves_out_is_named_and_can_be_promoted(autoresear
     assert "packing leaves out" in autoresearch("try", "tidy", "--note", "A library")
     autoresearch("try", "tidy", "--note", "A library", "--promote")
     assert "batched_qr/library.py" in Workspace(root).champion_sources()
+
+
+def test_a_run_resumes_on_its_runner_and_the_next_one_chooses_anew(autoresearch, runner, monkeypatch):
+    chosen = []
+    monkeypatch.setattr(shared, "make_runner", lambda name, **_: chosen.append(name) or runner)
+    autoresearch("run", "--max-experiments", 0)
+    runner.outages = 3
+    autoresearch("run", "--max-experiments", 1, "--runner", "Dask", code=2)
+    autoresearch("run")
+    autoresearch("run", "--max-experiments", 1)
+    assert chosen == ["auto", "dask", "dask", "auto"]
+
+
+def test_doctor_finds_a_mistake_in_the_gate_file(autoresearch, root):
+    (root / "gate.txt").write_text("n=100\nn=100,case=bnad\n")
+    assert "gate.txt, line 2" in autoresearch("doctor", code=2)
