@@ -33,7 +33,8 @@ def beam_widths(root):
 
 
 @pytest.mark.soak
-def test_1500_cycles_killed_at_random(spawn, root, server, configure):
+def test_1500_cycles_killed_at_random(spawn, root, server, configure, monkeypatch):
+    monkeypatch.setenv("KERNELGUARD", "1")  # its process is part of a cycle's cost
     configure(profile_champions="yes", prices="{scripted: 1/1}")
     rng, luck, served = random.Random(0), random.Random(1), []
     searcher = Searcher(

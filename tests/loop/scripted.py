@@ -103,5 +103,6 @@ if __name__ == "__main__":
     scripted = ScriptedRunner(pause=float(os.environ.get("PAUSE", "0")))
     scripted.requests = deque(maxlen=0)  # or they would pass for a leak of the harness
     shared.make_runner = lambda *_, **__: scripted
-    rules.has_kernelguard = lambda: False
+    if not os.environ.get("KERNELGUARD"):
+        rules.has_kernelguard = lambda: False
     cli.main()
