@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from batched_qr.driver import Device, Launch
+from batched_qr.driver import Device, Launch, row_major
 from batched_qr.shapes import choose_shape, wave_size
 
 _PANEL, _TILE_BYTES, _SQUARE_BYTES, _MAIL_BYTES = 32, 1024, 4096, 16384  # as in cuda/
@@ -21,20 +21,20 @@ class Limits(NamedTuple):
 
 
 def contest_limits(n: int) -> Limits:
-    """Shares of the tolerance 20·n·eps: about 0.6 for FP16, 0.05 for dropping and 0.1 for growth."""
-    return Limits(fp16=n / 345, drop=n * 2.0**-23, growth=n / 2)
+    """Shares of the tolerance 20·n·eps: about 0.6 for FP16, 0.05 for dropping and 0.1 for growth.
+
+    If every panel meets a column in the same few rows, FP16's error grows with the square of the risk.
+    """
+    return Limits(fp16=min(n / 345, n**0.5 / 10.7), drop=n * 2.0**-23, growth=n / 2)
 
 
 def _count(size: int, part: int) -> int:
     return -(-size // part)
 
 
-def _padded(like: torch.Tensor, batch: int, m: int, n: int) -> torch.Tensor:
-    """A new tensor whose rows start at multiples of 16 bytes, or of 128 if they need padding anyway."""
-    return like.new_empty(batch, m, n) if n % 4 == 0 else like.new_empty(batch, m, n + -n % 32)[:, :, :n]
-
-
 class BlockedRoute:
+    """All that can be is worked out here, because the GPU idles until a call's launch."""
+
     def __init__(self, device: Device, batch: int, m: int, n: int, limits: Limits) -> None:
         shape = choose_shape(device, batch, m)
         members, resident = _count(m, shape.rows), shape.resident(device)
@@ -42,28 +42,24 @@ class BlockedRoute:
             raise ValueError(
                 f"This GPU factors matrices of up to {device.sm_count * shape.rows:,} rows, not {m:,}."
             )
-        self._device, self._shape, self._members, self._limits = device, (batch, m, n), members, limits
+        self._device, self._shape, self._members = device, (batch, m, n), members
         self._defines = {
             "WARPS": shape.warps,
             "TILES": shape.tiles,
             "RESIDENT": resident,
-            "TEAMS": int(members > 1 or shape.rows >= 1024),  # the largest compile slowly, so only once
+            "TEAMS": int(members > 1),
             "SHARED_BYTES": shape.shared_bytes,
         }
         tiles, blocks, panels = _count(m, 16), _count(n, _PANEL), _count(min(m, n), _PANEL)
         v_tiles = panels * (tiles - panels + 1)
-        self._counts = (
-            members,
-            wave_size(batch, blocks, device.sm_count * resident // members),
-            tiles,
-            blocks,
-            panels,
-            v_tiles,
-        )
+        wave = wave_size(batch, blocks, device.sm_count * resident // members)
+        self._fields = batch, m, n, members, wave, tiles, blocks, panels, v_tiles, *limits
         v, records = batch * v_tiles * _TILE_BYTES, batch * members * panels
         sizes = [v, v, records * _SQUARE_BYTES, 4 * records, 4 * batch * blocks, self._post_bytes(n)]
-        # V's two halves, T, status, norms, the ticket with the mail, and the end
-        self._offsets = list(accumulate((size + -size % 256 for size in sizes), initial=0))
+        # Where V's lower half, T, the status words, the norms, and the ticket with the mail begin
+        *self._offsets, end = accumulate(size + -size % 256 for size in sizes)
+        self._zeroed_words = (end - self._offsets[2]) // 4
+        self._tau, self._work = row_major(batch, min(m, n)), row_major(end // 4)
         self._factor = self._kernel("factor")
 
     def geqrf(self, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -72,34 +68,41 @@ class BlockedRoute:
     def qr(self, a: torch.Tensor, queue: int, columns: int) -> tuple[torch.Tensor, torch.Tensor]:
         """The first `columns` columns of Q, and H."""
         h, _, work = self._run(a, queue)
-        q, post = _padded(a, *self._shape[:2], columns), a.new_empty(self._post_bytes(columns) // 4)
+        q, post = self._new_matrices(columns), a.new_empty(self._post_bytes(columns) // 4)
         self._device.zero(post.data_ptr(), post.numel(), queue)
-        self._launch(self._kernel("form_q"), queue, a, q, 0, work.data_ptr(), post.data_ptr())
+        self._launch(self._kernel("form_q"), queue, a, q, columns, 0, work.data_ptr(), post.data_ptr())
         return q, h
 
     def _run(self, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        batch, m, n = self._shape
-        *_, status, _, post, end = self._offsets
-        h, tau, work = _padded(a, batch, m, n), a.new_empty(batch, min(m, n)), a.new_empty(end // 4)
+        device, n, (_, _, status, _, post) = self._device, self._shape[2], self._offsets
+        h, tau, work = self._new_matrices(n), device.empty(*self._tau), device.empty(*self._work)
         base = work.data_ptr()
-        self._device.zero(base + status, (end - status) // 4, queue)
-        self._launch(self._factor, queue, a, h, tau.data_ptr(), base, base + post)
+        device.zero(base + status, self._zeroed_words, queue)
+        self._launch(self._factor, queue, a, h, n, tau.data_ptr(), base, base + post)
         return h, tau, work
 
+    def _new_matrices(self, columns: int) -> torch.Tensor:
+        """Their rows start at multiples of 16 bytes, or of 128 if they need padding anyway."""
+        batch, m, _ = self._shape
+        pitch = columns + -columns % 32 if columns % 4 else columns
+        padded = self._device.empty((batch, m, pitch), (m * pitch, pitch, 1), torch.float32)
+        return padded if pitch == columns else padded[:, :, :columns]
+
     def _launch(
-        self, kernel: Launch, queue: int, a: torch.Tensor, out: torch.Tensor, tau: int, work: int, post: int
+        self,
+        kernel: Launch,
+        queue: int,
+        a: torch.Tensor,
+        out: torch.Tensor,
+        columns: int,
+        tau: int,
+        work: int,
+        post: int,
     ) -> None:
-        columns = out.shape[2]
-        pointers = (
-            a.data_ptr(),
-            out.data_ptr(),
-            tau,
-            *(work + at for at in self._offsets[:5]),
-            post,
-            post + 256,
-        )
-        sizes = *self._shape, columns, *self._counts
-        kernel(self._tasks(columns), queue, *pointers, *a.stride(), *sizes, *self._limits)
+        v_lo, t, status, norms, _ = self._offsets
+        data = a.data_ptr(), out.data_ptr(), tau
+        scratch = work, work + v_lo, work + t, work + status, work + norms, post, post + 256
+        kernel(self._tasks(columns), queue, *data, *scratch, *a.stride(), columns, *self._fields)
 
     def _tasks(self, columns: int) -> int:
         return self._shape[0] * _count(columns, _PANEL) * self._members

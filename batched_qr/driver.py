@@ -5,6 +5,7 @@
 
 import ctypes
 import functools
+import math
 import struct
 import threading
 from collections.abc import Callable, Mapping
@@ -48,10 +49,15 @@ def _call(function: str, *arguments: Any) -> None:
         raise RuntimeError(f"{function} failed: {(text.value or b'unknown error').decode()} ({status}).")
 
 
-def _allocator(index: int) -> Allocate:
+def row_major(*shape: int) -> tuple[tuple[int, ...], tuple[int, ...], torch.dtype]:
+    """The arguments of `Device.empty` for a contiguous tensor."""
+    return shape, tuple(math.prod(shape[i + 1 :]) for i in range(len(shape))), torch.float32
+
+
+def _allocator(index: int, is_only_gpu: bool) -> Allocate:
     """Inductor's way to a new tensor skips the dispatcher, but it knows only the current device."""
     quick = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
-    if quick and torch.cuda.device_count() == 1:
+    if quick and is_only_gpu:
         return quick
     device = torch.device("cuda", index)
     return lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device=device)
@@ -70,7 +76,8 @@ class Gpu:
         self.sm_count: int = card.multi_processor_count
         self.shared_per_block = self._attribute(_SHARED_OPT_IN)
         self.shared_per_sm = self._attribute(_SHARED_PER_SM)
-        self.empty = _allocator(index)
+        self._is_only_gpu = torch.cuda.device_count() == 1
+        self.empty = _allocator(index, self._is_only_gpu)
         self._kernels: dict[str, Launch] = {}
 
     def kernel(self, file: str, name: str, defines: Mapping[str, int], fields: str) -> Launch:
@@ -86,7 +93,9 @@ class Gpu:
 
     def zero(self, address: int, words: int, queue: int) -> None:
         arguments = ctypes.c_void_p(address), 0, ctypes.c_size_t(words), ctypes.c_void_p(queue)
-        self._in_context("cuMemsetD32Async", *arguments)
+        # Unlike a launch, this need not fail when another device is current.
+        if not self._is_only_gpu or _libcuda().cuMemsetD32Async(*arguments):
+            self._in_context("cuMemsetD32Async", *arguments)
 
     def _launcher(self, function: ctypes.c_void_p, threads: int, shared: int, fields: str) -> Launch:
         layout = struct.Struct(_LAUNCH_CONFIG + fields)

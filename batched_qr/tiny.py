@@ -2,7 +2,7 @@
 
 import torch
 
-from batched_qr.driver import Device, Launch
+from batched_qr.driver import Device, Launch, row_major
 
 TINY_SIDE = 64
 
@@ -13,8 +13,7 @@ class TinyRoute:
         self._shape = batch, m, n
         self._side = 32 if max(m, n) <= 32 else TINY_SIDE
         self._factor = self._kernel("tiny", 2 * self._side)
-        self._h = self._shape, (m * n, n, 1), torch.float32
-        self._tau = (batch, min(m, n)), (min(m, n), 1), torch.float32
+        self._h, self._tau = row_major(batch, m, n), row_major(batch, min(m, n))
 
     def geqrf(self, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor]:
         """This takes the host longer than the GPU, so every call counts."""

@@ -31,10 +31,10 @@ DEVICE void load_columns(Block& c, const Job& job, const Task& task) {
   }
 }
 
-// One warp asks for a later task's columns to be brought into L2.
+// One warp asks for a later task's columns to be brought into L2. From 1024 rows on, that costs more than it saves.
 constexpr int PREFETCH_TASKS = 32;  // knob: group=memory device=cuda values=0,16,32,64
 DEVICE void prefetch_columns(const Job& job, u32 ticket) {
-  if (!PREFETCH_TASKS || ticket + PREFETCH_TASKS >= gridDim.x || job.a_column != 1) return;
+  if (!PREFETCH_TASKS || ROWS >= 1024 || ticket + PREFETCH_TASKS >= gridDim.x || job.a_column != 1) return;
   const Task later = Task::of(job, ticket + PREFETCH_TASKS);
   const float* a = job.a + later.matrix * job.a_matrix + PANEL * later.block;
   const int end = min(job.m, (later.member + 1) * ROWS);

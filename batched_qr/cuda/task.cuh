@@ -32,7 +32,7 @@ struct Job {
   u32* ticket;
   uint4* mail;
   i64 a_matrix, a_row, a_column;  // strides
-  int batch, m, n, out_columns, members, wave;
+  int out_columns, batch, m, n, members, wave;
   int tiles, blocks, panels, v_tiles;  // in one matrix
   float fp16_limit, drop_limit, growth_budget;  // see columns.cuh
 };

@@ -25,6 +25,16 @@ def gram(n, rank):
     return x @ x.T
 
 
+def damped(n, rows, decades, last=8):
+    """Hard on FP16: every panel meets the last columns in the same few rows, and leaves them their norm."""
+    a = torch.zeros(n, n, dtype=torch.float64)
+    large, small = orthogonal(rows).split([last, rows - last], 1)
+    a[-rows:, -last:] = large
+    a[-rows:, :-last] = small @ torch.randn(rows - last, n - last, dtype=torch.float64) * (1e-3 / rows**0.5)
+    a.diagonal()[:-rows] = torch.logspace(-3, -3 - decades, n - rows)
+    return a.float()[None]
+
+
 KINDS = {
     "gaussian": lambda n: torch.randn(n, n),
     "uniform": lambda n: torch.rand(n, n),

@@ -12,7 +12,7 @@ import torch
 
 from batched_qr import geqrf, qr
 from batched_qr.routes import gpu_route
-from tests.batched_qr.matrices import KINDS, draw, errors, tolerance_share
+from tests.batched_qr.matrices import KINDS, damped, draw, errors, tolerance_share
 
 pytestmark = pytest.mark.gpu
 
@@ -31,6 +31,14 @@ def same(first, second):
 def test_the_contests_accuracy_keeps_its_tolerance(n):
     a = torch.cat([draw(kind, n) for kind in KINDS]).cuda()
     assert tolerance_share(a, *geqrf(a, accuracy="contest")) < 0.8
+
+
+@pytest.mark.parametrize("n", [1024, 2048, 4096])
+def test_columns_in_a_few_rows_keep_the_tolerance(n):
+    torch.manual_seed(0)
+    for rows in 48, 64, 100, 140, 200, 280, 400:
+        a = damped(n, rows, 6).cuda()
+        assert tolerance_share(a, *geqrf(a, accuracy="contest")) < 0.8, rows
 
 
 @pytest.mark.parametrize("shape", SHAPES)
