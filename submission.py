@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import functools
 import hashlib
+import math
 import os
 import struct
 import sys
@@ -129,10 +130,10 @@ DEVICE void load_columns(Block& c, const Job& job, const Task& task) {
   }
 }
 
-// One warp asks for a later task's columns to be brought into L2.
+// One warp asks for a later task's columns to be brought into L2. From 1024 rows on, that costs more than it saves.
 constexpr int PREFETCH_TASKS = 32;  // knob: group=memory device=cuda values=0,16,32,64
 DEVICE void prefetch_columns(const Job& job, u32 ticket) {
-  if (!PREFETCH_TASKS || ticket + PREFETCH_TASKS >= gridDim.x || job.a_column != 1) return;
+  if (!PREFETCH_TASKS || ROWS >= 1024 || ticket + PREFETCH_TASKS >= gridDim.x || job.a_column != 1) return;
   const Task later = Task::of(job, ticket + PREFETCH_TASKS);
   const float* a = job.a + later.matrix * job.a_matrix + PANEL * later.block;
   const int end = min(job.m, (later.member + 1) * ROWS);
@@ -1317,7 +1318,7 @@ struct Job {
   u32* ticket;
   uint4* mail;
   i64 a_matrix, a_row, a_column;  // strides
-  int batch, m, n, out_columns, members, wave;
+  int out_columns, batch, m, n, members, wave;
   int tiles, blocks, panels, v_tiles;  // in one matrix
   float fp16_limit, drop_limit, growth_budget;  // see columns.cuh
 };
@@ -1805,10 +1806,15 @@ def _call(function: str, *arguments: Any) -> None:
         raise RuntimeError(f"{function} failed: {(text.value or b'unknown error').decode()} ({status}).")
 
 
-def _allocator(index: int) -> Allocate:
+def row_major(*shape: int) -> tuple[tuple[int, ...], tuple[int, ...], torch.dtype]:
+    """The arguments of `Device.empty` for a contiguous tensor."""
+    return shape, tuple(math.prod(shape[i + 1 :]) for i in range(len(shape))), torch.float32
+
+
+def _allocator(index: int, is_only_gpu: bool) -> Allocate:
     """Inductor's way to a new tensor skips the dispatcher, but it knows only the current device."""
     quick = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
-    if quick and torch.cuda.device_count() == 1:
+    if quick and is_only_gpu:
         return quick
     device = torch.device("cuda", index)
     return lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device=device)
@@ -1827,7 +1833,8 @@ class Gpu:
         self.sm_count: int = card.multi_processor_count
         self.shared_per_block = self._attribute(_SHARED_OPT_IN)
         self.shared_per_sm = self._attribute(_SHARED_PER_SM)
-        self.empty = _allocator(index)
+        self._is_only_gpu = torch.cuda.device_count() == 1
+        self.empty = _allocator(index, self._is_only_gpu)
         self._kernels: dict[str, Launch] = {}
 
     def kernel(self, file: str, name: str, defines: Mapping[str, int], fields: str) -> Launch:
@@ -1843,7 +1850,9 @@ class Gpu:
 
     def zero(self, address: int, words: int, queue: int) -> None:
         arguments = ctypes.c_void_p(address), 0, ctypes.c_size_t(words), ctypes.c_void_p(queue)
-        self._in_context("cuMemsetD32Async", *arguments)
+        # Unlike a launch, this need not fail when another device is current.
+        if not self._is_only_gpu or _libcuda().cuMemsetD32Async(*arguments):
+            self._in_context("cuMemsetD32Async", *arguments)
 
     def _launcher(self, function: ctypes.c_void_p, threads: int, shared: int, fields: str) -> Launch:
         layout = struct.Struct(_LAUNCH_CONFIG + fields)
@@ -1885,7 +1894,7 @@ def gpu(index: int) -> Gpu:
 WARPS_192 = 12  # knob: group=small device=cuda values=4,8,12
 WARPS_384 = 12  # knob: group=small device=cuda values=8,12
 WARPS_512 = 8  # knob: group=batch device=cuda values=4,8
-WARPS_1024 = 8  # knob: group=batch device=cuda values=8,16
+WARPS_1024 = 8  # knob: group=batch device=cuda values=8,12,16
 WAVE_PANELS = 10  # knob: group=wave device=cuda values=6,8,10,16
 
 _RESERVED_SHARED = 1024  # bytes that the driver keeps for each thread block
@@ -1917,22 +1926,15 @@ def _holding(rows: int, warps: int) -> Shape:
 
 
 QUICK_SHAPES = [_holding(192, WARPS_192), _holding(384, WARPS_384)]  # a whole SM hurries one task along
-SOLO_SHAPES = [
-    Shape(4, 2),
-    Shape(4, 4),
-    _holding(512, WARPS_512),
-    Shape(6, 6),
-]
-TEAM_SHAPES = [_holding(1024, WARPS_1024), Shape(8, 10), Shape(8, 4), Shape(4, 4)]
+SOLO_SHAPES = [Shape(4, 2), Shape(4, 4), _holding(512, WARPS_512), Shape(6, 6)]
+TEAM_SHAPES = [_holding(1024, WARPS_1024), Shape(12, 6), Shape(8, 4), Shape(4, 4)]
 
 
 def choose_shape(device: Device, batch: int, m: int) -> Shape:
     """Of the shapes that the card has room for: the smallest that holds m rows, or else the smallest team."""
     solos = SOLO_SHAPES + QUICK_SHAPES if 2 * batch <= device.sm_count else SOLO_SHAPES
-    options = (
-        sorted((shape for shape in solos if shape.rows >= m), key=lambda shape: shape.rows) + TEAM_SHAPES
-    )
-    fitting = (shape for shape in options if shape.shared_bytes <= device.shared_per_block)
+    whole = sorted((shape for shape in solos if shape.rows >= m), key=lambda shape: shape.rows)
+    fitting = (shape for shape in whole + TEAM_SHAPES if shape.shared_bytes <= device.shared_per_block)
     return min(fitting, key=lambda shape: -(-m // shape.rows))
 
 
@@ -1961,20 +1963,20 @@ class Limits(NamedTuple):
 
 
 def contest_limits(n: int) -> Limits:
-    """Shares of the tolerance 20·n·eps: about 0.6 for FP16, 0.05 for dropping and 0.1 for growth."""
-    return Limits(fp16=n / 345, drop=n * 2.0**-23, growth=n / 2)
+    """Shares of the tolerance 20·n·eps: about 0.6 for FP16, 0.05 for dropping and 0.1 for growth.
+
+    If every panel meets a column in the same few rows, FP16's error grows with the square of the risk.
+    """
+    return Limits(fp16=min(n / 345, n**0.5 / 10.7), drop=n * 2.0**-23, growth=n / 2)
 
 
 def _count(size: int, part: int) -> int:
     return -(-size // part)
 
 
-def _padded(like: torch.Tensor, batch: int, m: int, n: int) -> torch.Tensor:
-    """A new tensor whose rows start at multiples of 16 bytes, or of 128 if they need padding anyway."""
-    return like.new_empty(batch, m, n) if n % 4 == 0 else like.new_empty(batch, m, n + -n % 32)[:, :, :n]
-
-
 class BlockedRoute:
+    """All that can be is worked out here, because the GPU idles until a call's launch."""
+
     def __init__(self, device: Device, batch: int, m: int, n: int, limits: Limits) -> None:
         shape = choose_shape(device, batch, m)
         members, resident = _count(m, shape.rows), shape.resident(device)
@@ -1982,28 +1984,24 @@ class BlockedRoute:
             raise ValueError(
                 f"This GPU factors matrices of up to {device.sm_count * shape.rows:,} rows, not {m:,}."
             )
-        self._device, self._shape, self._members, self._limits = device, (batch, m, n), members, limits
+        self._device, self._shape, self._members = device, (batch, m, n), members
         self._defines = {
             "WARPS": shape.warps,
             "TILES": shape.tiles,
             "RESIDENT": resident,
-            "TEAMS": int(members > 1 or shape.rows >= 1024),  # the largest compile slowly, so only once
+            "TEAMS": int(members > 1),
             "SHARED_BYTES": shape.shared_bytes,
         }
         tiles, blocks, panels = _count(m, 16), _count(n, _PANEL), _count(min(m, n), _PANEL)
         v_tiles = panels * (tiles - panels + 1)
-        self._counts = (
-            members,
-            wave_size(batch, blocks, device.sm_count * resident // members),
-            tiles,
-            blocks,
-            panels,
-            v_tiles,
-        )
+        wave = wave_size(batch, blocks, device.sm_count * resident // members)
+        self._fields = batch, m, n, members, wave, tiles, blocks, panels, v_tiles, *limits
         v, records = batch * v_tiles * _TILE_BYTES, batch * members * panels
         sizes = [v, v, records * _SQUARE_BYTES, 4 * records, 4 * batch * blocks, self._post_bytes(n)]
-        # V's two halves, T, status, norms, the ticket with the mail, and the end
-        self._offsets = list(accumulate((size + -size % 256 for size in sizes), initial=0))
+        # Where V's lower half, T, the status words, the norms, and the ticket with the mail begin
+        *self._offsets, end = accumulate(size + -size % 256 for size in sizes)
+        self._zeroed_words = (end - self._offsets[2]) // 4
+        self._tau, self._work = row_major(batch, min(m, n)), row_major(end // 4)
         self._factor = self._kernel("factor")
 
     def geqrf(self, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -2012,34 +2010,41 @@ class BlockedRoute:
     def qr(self, a: torch.Tensor, queue: int, columns: int) -> tuple[torch.Tensor, torch.Tensor]:
         """The first `columns` columns of Q, and H."""
         h, _, work = self._run(a, queue)
-        q, post = _padded(a, *self._shape[:2], columns), a.new_empty(self._post_bytes(columns) // 4)
+        q, post = self._new_matrices(columns), a.new_empty(self._post_bytes(columns) // 4)
         self._device.zero(post.data_ptr(), post.numel(), queue)
-        self._launch(self._kernel("form_q"), queue, a, q, 0, work.data_ptr(), post.data_ptr())
+        self._launch(self._kernel("form_q"), queue, a, q, columns, 0, work.data_ptr(), post.data_ptr())
         return q, h
 
     def _run(self, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        batch, m, n = self._shape
-        *_, status, _, post, end = self._offsets
-        h, tau, work = _padded(a, batch, m, n), a.new_empty(batch, min(m, n)), a.new_empty(end // 4)
+        device, n, (_, _, status, _, post) = self._device, self._shape[2], self._offsets
+        h, tau, work = self._new_matrices(n), device.empty(*self._tau), device.empty(*self._work)
         base = work.data_ptr()
-        self._device.zero(base + status, (end - status) // 4, queue)
-        self._launch(self._factor, queue, a, h, tau.data_ptr(), base, base + post)
+        device.zero(base + status, self._zeroed_words, queue)
+        self._launch(self._factor, queue, a, h, n, tau.data_ptr(), base, base + post)
         return h, tau, work
 
+    def _new_matrices(self, columns: int) -> torch.Tensor:
+        """Their rows start at multiples of 16 bytes, or of 128 if they need padding anyway."""
+        batch, m, _ = self._shape
+        pitch = columns + -columns % 32 if columns % 4 else columns
+        padded = self._device.empty((batch, m, pitch), (m * pitch, pitch, 1), torch.float32)
+        return padded if pitch == columns else padded[:, :, :columns]
+
     def _launch(
-        self, kernel: Launch, queue: int, a: torch.Tensor, out: torch.Tensor, tau: int, work: int, post: int
+        self,
+        kernel: Launch,
+        queue: int,
+        a: torch.Tensor,
+        out: torch.Tensor,
+        columns: int,
+        tau: int,
+        work: int,
+        post: int,
     ) -> None:
-        columns = out.shape[2]
-        pointers = (
-            a.data_ptr(),
-            out.data_ptr(),
-            tau,
-            *(work + at for at in self._offsets[:5]),
-            post,
-            post + 256,
-        )
-        sizes = *self._shape, columns, *self._counts
-        kernel(self._tasks(columns), queue, *pointers, *a.stride(), *sizes, *self._limits)
+        v_lo, t, status, norms, _ = self._offsets
+        data = a.data_ptr(), out.data_ptr(), tau
+        scratch = work, work + v_lo, work + t, work + status, work + norms, post, post + 256
+        kernel(self._tasks(columns), queue, *data, *scratch, *a.stride(), columns, *self._fields)
 
     def _tasks(self, columns: int) -> int:
         return self._shape[0] * _count(columns, _PANEL) * self._members
@@ -2065,8 +2070,7 @@ class TinyRoute:
         self._shape = batch, m, n
         self._side = 32 if max(m, n) <= 32 else TINY_SIDE
         self._factor = self._kernel("tiny", 2 * self._side)
-        self._h = self._shape, (m * n, n, 1), torch.float32
-        self._tau = (batch, min(m, n)), (min(m, n), 1), torch.float32
+        self._h, self._tau = row_major(batch, m, n), row_major(batch, min(m, n))
 
     def geqrf(self, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor]:
         """This takes the host longer than the GPU, so every call counts."""

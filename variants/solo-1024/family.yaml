@@ -1,4 +1,4 @@
-# Edits to this file are taken in by the next cycle. (db6bafb5)
+# Edits to this file are taken in by the next cycle. (df36cc39)
 idea: A thread block with no team needs none of the team's code
-role: structural
+role: exploit
 state: live
