@@ -23,11 +23,12 @@ class Tuner:
     name = "tuner"
 
     def propose(self, situation: Situation, roles: Sequence[str]) -> list[Idea]:
-        """Groups first. Single knobs, then all knobs at once, fill a beam that would be too narrow."""
+        """Groups first. All knobs at once, single knobs and pairs of groups fill a beam that is too narrow."""
         state, knobs = situation.state, _knobs(situation.champion, situation)
         groups = list(dict.fromkeys(knob.group for knob in knobs))
         singles = [knob.name for knob in knobs if len(_select(knobs, knob.group)) > 1]
-        spares = [ALL, *singles] if len(groups) > 1 else singles
+        pairs = map(",".join, itertools.combinations(groups, 2)) if len(groups) > 2 else ()
+        spares = [ALL, *singles, *pairs] if len(groups) > 1 else singles
         history = [family.spec.knobs for family in state.families.values()]
         busy = {family.spec.knobs for family in state.live}
         workable = sum(map(self.accepts, state.live))

@@ -207,3 +207,11 @@ def test_a_cpu_never_moves_a_gpu_champion(run, root):
     with pytest.raises(UsageError, match="a CPU time never"):
         run("2x", runner=ScriptedRunner(CPU))
     assert (root / "journal.jsonl").read_bytes() == journal
+
+
+def test_the_tuner_keeps_the_beam_wide_with_pairs_of_groups(run, root):
+    names = ("PANEL", "LEAF", "STAGES", "WARPS")
+    (root / SIZES).write_text("".join(f"{name} = 8  # knob: values=8,9\n" for name in names))
+    edit(root / ENTRY, "(small if n < 100 else large)", "PANEL * LEAF")
+    live = run(experiments=7).state.live
+    assert len(live) >= beam.MIN_FAMILIES and any(family.spec.knobs.count(",") == 1 for family in live)
