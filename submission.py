@@ -1894,7 +1894,7 @@ def gpu(index: int) -> Gpu:
 WARPS_192 = 12  # knob: group=small device=cuda values=4,8,12
 WARPS_384 = 12  # knob: group=small device=cuda values=8,12
 WARPS_512 = 8  # knob: group=batch device=cuda values=4,8
-WARPS_1024 = 8  # knob: group=batch device=cuda values=8,12,16
+WARPS_1024 = 12  # knob: group=batch device=cuda values=8,12,16
 WAVE_PANELS = 10  # knob: group=wave device=cuda values=6,8,10,16
 
 _RESERVED_SHARED = 1024  # bytes that the driver keeps for each thread block
@@ -1927,7 +1927,7 @@ def _holding(rows: int, warps: int) -> Shape:
 
 QUICK_SHAPES = [_holding(192, WARPS_192), _holding(384, WARPS_384)]  # a whole SM hurries one task along
 SOLO_SHAPES = [Shape(4, 2), Shape(4, 4), _holding(512, WARPS_512), Shape(6, 6)]
-TEAM_SHAPES = [_holding(1024, WARPS_1024), Shape(12, 6), Shape(8, 4), Shape(4, 4)]
+TEAM_SHAPES = [_holding(1024, WARPS_1024), Shape(8, 4), Shape(4, 4)]
 
 
 def choose_shape(device: Device, batch: int, m: int) -> Shape:

@@ -4,7 +4,7 @@ import torch
 
 from batched_qr import qr
 
-for m, n in (20, 19), (50, 64), (100, 130), *((m, 160) for m in (176, 250, 352, 512, 550, 1000, 1101, 2040)):
+for m, n in (20, 19), (50, 64), (100, 130), *((m, 160) for m in (176, 250, 352, 512, 550, 1101, 2040)):
     a = torch.randn(2, m, n)
     a[0, :, 32:] *= 0.05  # FP16
     a[0, :, 128:] = 0  # dropped

@@ -40,7 +40,7 @@ def test_every_kernel_compiles(architecture):
 @pytest.mark.soak
 @pytest.mark.parametrize(
     ("architecture", "m"),
-    [("sm_100a", shape.rows) for shape in QUICK_SHAPES + SOLO_SHAPES + TEAM_SHAPES[:2]]
+    [("sm_100a", shape.rows) for shape in QUICK_SHAPES + SOLO_SHAPES + TEAM_SHAPES[:1]]
     + [(name, 4096) for name in SHARED_KIB],
 )
 def test_every_shape_of_thread_block_compiles(architecture, m):

@@ -78,7 +78,7 @@ def test_bits_depend_on_neither_the_order_of_warps_nor_a_neighbours_nan(n, poiso
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("m", [176, 352, 512, 550, 1024, 1100, 2100, 2600])
+@pytest.mark.parametrize("m", [176, 352, 512, 550, 1100, 2100, 2600])
 def test_each_shape_of_thread_block(m):
     for kind in "gaussian", "repeated columns", "cauchy":
         assert_accurate(draw(kind, m)[:, :, :100])

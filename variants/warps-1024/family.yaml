@@ -1,5 +1,5 @@
-# Edits to this file are taken in by the next cycle. (faca6c8e)
+# Edits to this file are taken in by the next cycle. (27d5b3ea)
 idea: Sixteen thin warps hide more latency
-role: near-miss
+role: exploit
 state: live
 knobs: WARPS_1024
