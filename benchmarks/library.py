@@ -22,7 +22,7 @@ def compare(shapes: list[tuple[int, int, int]]) -> None:
     ratios = []
     for shape in shapes:
         a = torch.randn(shape, device="cuda")
-        theirs, ours = microseconds(torch.linalg.qr, a), microseconds(qr, a)
+        theirs, ours = microseconds(torch.linalg.qr, a, slow=True), microseconds(qr, a)
         fast = microseconds(lambda x: qr(x, accuracy="contest"), a)
         ratios.append(theirs / ours)
         name = " × ".join(f"{size:,}" for size in shape)
@@ -34,7 +34,7 @@ def ratio(batch: int, n: int) -> str:
     if batch * n * n > MOST_ELEMENTS:
         return ""
     a = torch.randn(batch, n, n, device="cuda")
-    return f"{microseconds(torch.linalg.qr, a) / microseconds(qr, a):.1f}"
+    return f"{microseconds(torch.linalg.qr, a, slow=True) / microseconds(qr, a):.1f}"
 
 
 def main() -> None:

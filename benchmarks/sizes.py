@@ -20,9 +20,11 @@ def cost(batch: int, n: int, cond: int) -> float:
 
 
 def neighbours(n: int) -> list[int]:
-    """Both ends of the range, and the sizes in it that just start a new panel."""
+    """Every size in the range, or above 1024 its ends and the sizes that just start a new panel."""
     least, most = math.ceil(0.9 * n), int(1.1 * n)
-    return sorted({least, most, *(size for size in range(least, most) if size % 32 == 1)})
+    return [
+        size for size in range(least, most + 1) if n <= 1024 or size in (least, most) or size % 32 in (1, 4)
+    ]
 
 
 def main() -> None:
@@ -35,9 +37,8 @@ def main() -> None:
     print("\n| Gaussian | `torch.geqrf`, µs | ours, µs |\n|---|--:|--:|")
     for batch, n in OTHERS:
         a = generate("cuda", batch, n, 0, 1)
-        print(
-            f"| {batch} × {n} | {microseconds(torch.geqrf, a):,.0f} | {microseconds(custom_kernel, a):,.0f} |"
-        )
+        theirs, ours = microseconds(torch.geqrf, a, slow=True), microseconds(custom_kernel, a)
+        print(f"| {batch} × {n} | {theirs:,.0f} | {ours:,.0f} |")
 
 
 if __name__ == "__main__":

@@ -7,9 +7,12 @@ import torch
 
 
 def microseconds(
-    function: Callable[[torch.Tensor], object], a: torch.Tensor, budget_us: float = 1e5
+    function: Callable[[torch.Tensor], object], a: torch.Tensor, budget_us: float = 1e5, slow: bool = False
 ) -> float:
-    """The median over bursts of calls. A burst takes copies of `a`: up to 50, or 256 MiB."""
+    """The median over bursts of calls. A burst takes copies of `a`: up to 50, or 256 MiB.
+
+    A call over the budget is timed once. A `slow` function warms up on one matrix only.
+    """
 
     def burst(inputs: list[torch.Tensor]) -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -20,7 +23,7 @@ def microseconds(
         end.synchronize()
         return 1000 * start.elapsed_time(end) / len(outputs)
 
-    function(a[:1])  # compiles, and loads libraries
+    function(a[:1] if slow else a)  # compiles, and loads libraries
     once = burst([a])
     if once > budget_us:
         return once

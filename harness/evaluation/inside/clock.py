@@ -24,26 +24,32 @@ class Clock:
         if self._on_gpu:
             self._synchronize = torch.cuda.synchronize
             self._scratch = torch.empty(_L2_CLEARING_WORDS, dtype=torch.int64, device="cuda")
-            self._start, self._end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            self._event = torch.cuda.Event
             self._record, self._elapsed_ms = torch.cuda.Event.record, torch.cuda.Event.elapsed_time
 
     def synchronize(self) -> None:
         if self._on_gpu:
             self._synchronize()
 
-    def time(self, function: Callable[[Any], Any], inputs: Sequence[Any]) -> Lap:
+    def time(
+        self, function: Callable[[Any], Any], inputs: Sequence[Any], earlier: list[Any] | None = None
+    ) -> Lap:
+        """The contest frees the `earlier` repeat's outputs on the clock, which shows in a host-bound case."""
         if self._on_gpu:
             self._synchronize()
             self._scratch.fill_(42)
-            self._record(self._start)
+            start, end = self._event(enable_timing=True), self._event(enable_timing=True)
+            self._record(start)
         began = self._now()
         outputs = [function(data) for data in inputs]
+        if earlier:
+            earlier.clear()
         host_us = (self._now() - began) / 1e3
         if not self._on_gpu:
             return Lap(outputs, host_us, host_us)
-        self._record(self._end)
+        self._record(end)
         self._synchronize()
-        return Lap(outputs, self._elapsed_ms(self._start, self._end) * 1e3, host_us)
+        return Lap(outputs, self._elapsed_ms(start, end) * 1e3, host_us)
 
 
 def open_device(kind: str) -> Clock:

@@ -99,14 +99,18 @@ def _assemble(layout: Any, tensor: Callable[[dict[str, Any]], Tensor]) -> Any:
     return layout
 
 
-def overlap(values: Sequence[Any]) -> tuple[int, int] | None:
-    """The indices of two values that share memory. Tensors within one value may."""
-    ranges = sorted(
-        (tensor.data_ptr(), tensor.data_ptr() + _extent(tensor) * tensor.element_size(), index)
-        for index, value in enumerate(values)
+def footprint(value: Any) -> list[tuple[int, int]]:
+    """Where each of a value's tensors begins and ends."""
+    return [
+        (tensor.data_ptr(), tensor.data_ptr() + _extent(tensor) * tensor.element_size())
         for tensor in _leaves(value)
         if tensor.numel()
-    )
+    ]
+
+
+def overlap(footprints: Sequence[Sequence[tuple[int, int]]]) -> tuple[int, int] | None:
+    """The indices of two footprints that share memory. The tensors within one may."""
+    ranges = sorted((start, end, index) for index, own in enumerate(footprints) for start, end in own)
     reach, owner = 0, 0
     for start, end, index in ranges:
         if start < reach and index != owner:

@@ -11,7 +11,7 @@ import torch
 from harness.evaluation.failure import Failure
 from harness.evaluation.inside.arena import Arena, Handle
 from harness.evaluation.inside.clock import open_device
-from harness.evaluation.inside.tensors import Parcel, overlap, rebuild
+from harness.evaluation.inside.tensors import Parcel, footprint, overlap, rebuild
 from harness.evaluation.trace import Span
 from harness.results import Outcome
 
@@ -23,6 +23,7 @@ class Worker:
         self._inputs: list[Any] = []
         self._outputs: list[Any] = []
         self._layout: Any = None
+        self._in_use: list[tuple[int, int]] = []  # by the last outputs, while the next calls run
 
     def open(self, kind: str, files: dict[str, str], writes_input: bool) -> None:
         self._kind, self._writes_input = kind, writes_input
@@ -46,7 +47,7 @@ class Worker:
     def stage(self, layout: Any, inbox: Handle, outbox: Handle) -> None:
         """Copy the inputs in. As in the contest, repeats get the same tensors, but here with new values."""
         self.attach(inbox, outbox)
-        self._layout = layout
+        self._layout, self._in_use = layout, footprint(self._outputs)
         if not self._writes_input and (parcel := Parcel(self._inputs)).layout == layout:
             parcel.read(self._inbox.bytes)
         else:
@@ -55,10 +56,10 @@ class Worker:
 
     def run(self, collect: bool) -> Iterator[Any]:
         """Answer twice: with the time at once, and then, unprompted, with the outputs."""
-        lap = self._clock.time(self._kernel, self._inputs)
+        lap = self._clock.time(self._kernel, self._inputs, self._outputs)
         yield {"us": lap.us, "host_us": lap.host_us}
-        earlier, self._outputs = self._outputs, lap.outputs
-        yield self._inspect(earlier) if collect else {}
+        self._outputs = lap.outputs
+        yield self._inspect() if collect else {}
 
     def collect(self, outbox: Handle) -> dict[str, Any]:
         self._outbox.attach(outbox)
@@ -92,9 +93,10 @@ class Worker:
         self._inputs, self._outputs = [], []
         torch.cuda.empty_cache()
 
-    def _inspect(self, earlier: list[Any]) -> dict[str, Any]:
+    def _inspect(self) -> dict[str, Any]:
         answer = self.collect(self._outbox.handle)
-        if not self._writes_input and (shared := overlap([self._inputs, *self._outputs, *earlier])):
+        footprints = [footprint(self._inputs), *map(footprint, self._outputs), self._in_use]
+        if not self._writes_input and (shared := overlap(footprints)):
             other = "an input" if shared[0] == 0 else "the output of another call, which is still in use"
             raise Failure(Outcome.BROKE_RULES, f"an output shares memory with {other}")
         return answer
