@@ -23,7 +23,7 @@ class Tuner:
     name = "tuner"
 
     def propose(self, situation: Situation, roles: Sequence[str]) -> list[Idea]:
-        """Groups first. All knobs at once, single knobs and pairs of groups fill a beam that is too narrow."""
+        """Groups first. All knobs at once, single knobs and pairs of groups fill a narrow beam."""
         state, knobs = situation.state, _knobs(situation.champion, situation)
         groups = list(dict.fromkeys(knob.group for knob in knobs))
         singles = [knob.name for knob in knobs if len(_select(knobs, knob.group)) > 1]
