@@ -53,6 +53,10 @@ def format_change(ratio: float | None) -> str:
     return "-" if ratio is None else f"{ratio - 1:+.1%}"
 
 
+def format_speedup(factor: float) -> str:
+    return f"{factor:,.0f}×" if factor >= 100 else f"{factor:.3g}×"
+
+
 def format_duration(seconds: float) -> str:
     for unit in "dhm":
         if seconds >= 2 * _SECONDS[unit]:

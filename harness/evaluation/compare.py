@@ -125,8 +125,8 @@ def _without_noise(changes: Sequence[Change], offset: float) -> dict[str, float]
 
 
 def agree(first: Comparison, second: Comparison) -> bool:
-    """Both are gains, and not by luck on different cases."""
-    if not (first.faster and second.faster):
+    """Both are gains, and not by luck on different cases, nor by a loss that was too noisy to count."""
+    if not (first.faster and second.faster) or first.measured_gain + second.measured_gain <= 0:
         return False
     speedups = {c.case: c for c in second.changes}
     again = [speedups[name] for name in first.wins] or list(second.changes)
@@ -166,7 +166,8 @@ def judge(
 
 def describe(comparison: Comparison) -> str:
     gain, overall = comparison.gain, comparison.overall_gain
-    cases = f"{len(comparison.wins)} cases faster, {len(comparison.losses)} slower"
+    wins = len(comparison.wins)
+    cases = f"{wins} {'case' if wins == 1 else 'cases'} faster, {len(comparison.losses)} slower"
     if comparison.margin:
         cases += f"; not interleaved, so the margin is a wider {comparison.margin:.1%} a case"
     if comparison.faster:

@@ -10,6 +10,7 @@ from harness.evaluation.compare import change, compare, describe, score
 from harness.evaluation.plan import spell
 from harness.protocols import Problem
 from harness.results import Check, Evaluation, Outcome, Timing, worst_shares
+from harness.units import format_speedup
 from harness.views.text import printable
 
 
@@ -70,7 +71,7 @@ def _times(evaluation: Evaluation, problem: Problem) -> Table:
 
     def add(name: str, us: float, rival_us: float | None, moved: str, baseline_us: float | None) -> None:
         against_rival = [f"{rival_us:,.1f}", moved] if rival_us else []
-        against_baseline = [f"{baseline_us:,.1f}", f"{baseline_us / us:.3g}×"] if baseline_us else []
+        against_baseline = [f"{baseline_us:,.1f}", format_speedup(baseline_us / us)] if baseline_us else []
         table.add_row(Text(name), f"{us:,.1f}", *against_rival, *against_baseline)
 
     for timing in evaluation.timings:

@@ -88,7 +88,8 @@ def _idle(profile: Profile) -> float:
 
 
 def _totals(p: Profile) -> str:
-    return f"{format_us(p.span_us)}, {p.launches:,} launches, {format_us(_idle(p))} idle; {bottleneck(p)}."
+    launches = "1 launch" if p.launches == 1 else f"{p.launches:,} launches"
+    return f"{format_us(p.span_us)}, {launches}, {format_us(_idle(p))} idle; {bottleneck(p)}."
 
 
 def _rows(profile: Profile) -> list[list[str]]:

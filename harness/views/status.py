@@ -13,7 +13,7 @@ from harness.activity import Activity
 from harness.records import Experiment, Family
 from harness.spend import Usage, format_usd
 from harness.state import State
-from harness.units import format_change, format_duration, format_us
+from harness.units import format_change, format_duration, format_speedup, format_us
 from harness.views.submission import summary
 from harness.views.text import one_line, say, table
 from harness.workspace import Workspace
@@ -203,7 +203,7 @@ def _times(times: dict[str, float], baseline: dict[str, float]) -> str:
     if times and times.keys() == baseline.keys():
         items.append(("geomean", geometric_mean(times.values()), geometric_mean(baseline.values())))
     rows = [
-        [case, format_us(us), format_us(base), f"{base / us:.3g}×" if base else "-"]
+        [case, format_us(us), format_us(base), format_speedup(base / us) if base else "-"]
         for case, us, base in items
     ]
     return table([["case", "champion", "baseline", "speedup"], *rows], "<>>>")

@@ -3,7 +3,15 @@ import random
 
 import pytest
 
-from harness.evaluation.compare import DEVICE_OFFSET, HOST_OFFSET, compare, judge, process_offset, score
+from harness.evaluation.compare import (
+    DEVICE_OFFSET,
+    HOST_OFFSET,
+    agree,
+    compare,
+    judge,
+    process_offset,
+    score,
+)
 from harness.evaluation.trace import Span, summarise
 from harness.results import Case, Device, Evaluation, Gap, ProblemSpec, Request, Timing
 
@@ -54,6 +62,12 @@ def test_a_second_measurement_must_show_the_same_gain(second, promoted):
     runner = Scripted([0.9, 1], second)
     assert judge(runner, Request(ProblemSpec(), "a", "b")).promote is promoted
     assert [request.fresh_rival for request in runner.requests] == [False, True]
+
+
+def test_a_loss_too_noisy_to_count_still_blocks_a_smaller_gain():
+    noisy = Timing(Case("noisy", {}), (80.0, 200.0) * 3, (100.0,) * 6, offset=HOST_OFFSET)
+    found = compare((*timings([0.95]), noisy))
+    assert found.faster and not found.losses and not agree(found, found)
 
 
 def test_scores():

@@ -209,3 +209,8 @@ def test_only_abandoned_build_locks_are_removed(tmp_path):
     with held.open():
         remove_stale_build_locks(tmp_path)
     assert held.exists() and not abandoned.exists()
+
+
+def test_a_profile_holds_one_call(evaluate, kernel, case):
+    (profile,) = evaluate(kernel("a.sin()\na.sin()"), profile=(case(),)).profiles
+    assert {found.name: found.launches for found in profile.kernels} == {"aten::sin": 2, "aten::geqrf": 1}

@@ -3,7 +3,7 @@ import pytest
 from harness.config import Config, load_config
 from harness.errors import UsageError
 from harness.goal import Goal, parse_goal
-from harness.units import parse_count, parse_duration
+from harness.units import format_speedup, parse_count, parse_duration
 
 
 @pytest.mark.parametrize(
@@ -61,3 +61,8 @@ def test_a_bad_setting_is_named(tmp_path, text, message):
     (tmp_path / "autoresearch.yaml").write_text(text)
     with pytest.raises(UsageError, match=message):
         load_config(tmp_path)
+
+
+def test_a_speedup_is_shown_without_an_exponent():
+    shown = [format_speedup(factor) for factor in (0.0502, 23.71, 99.97, 999.6, 1012.3)]
+    assert shown == ["0.0502×", "23.7×", "100×", "1,000×", "1,012×"]

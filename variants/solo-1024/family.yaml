@@ -1,4 +1,5 @@
-# Edits to this file are taken in by the next cycle. (df36cc39)
+# Edits to this file are taken in by the next cycle. (68050660)
 idea: A thread block with no team needs none of the team's code
 role: exploit
-state: live
+state: retired
+reason: Adopted in the champion

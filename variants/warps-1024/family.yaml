@@ -1,5 +1,5 @@
-# Edits to this file are taken in by the next cycle. (27d5b3ea)
-idea: Sixteen thin warps hide more latency
+# Edits to this file are taken in by the next cycle. (ee04e373)
+idea: More and thinner warps hide more latency in the tallest thread blocks
 role: exploit
 state: live
 knobs: WARPS_1024

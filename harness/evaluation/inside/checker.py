@@ -15,7 +15,7 @@ from harness.evaluation.inside.tensors import Parcel, rebuild
 from harness.problems import load_problem
 from harness.results import Argument, Device, Outcome, ProblemSpec, from_json, to_json
 
-_SLOW_BASELINE_US = 200_000  # one call this long is measurement enough
+_SLOW_BASELINE_US = 500_000  # one call this long is enough. Loading torch's kernels can add 0.2 s to a first.
 _BASELINE_US = 20_000
 
 

@@ -79,15 +79,17 @@ class Worker:
         """One call's GPU kernels, or its top-level operators on a CPU."""
         on_gpu = self._kind == "cuda"
         activity = torch.profiler.ProfilerActivity.CUDA if on_gpu else torch.profiler.ProfilerActivity.CPU
-        for _ in range(2):  # the first pass pays for the profiler's own start
+        for calls in 1, 2:  # the profiler's start delays its first pass, and the first launches of each
             with torch.profiler.profile(activities=[activity]) as profiler:
-                self._kernel(self._inputs[0])
-                self._clock.synchronize()
-        return [
+                for _ in range(calls):
+                    self._kernel(self._inputs[0])
+                    self._clock.synchronize()
+        spans = [
             Span(event.name, event.time_range.start, event.time_range.end)
             for event in profiler.events() or ()
             if (event.device_type == torch.autograd.DeviceType.CUDA if on_gpu else event.cpu_parent is None)
         ]
+        return sorted(spans, key=lambda span: span[1])[len(spans) // 2 :]
 
     def rest(self) -> None:
         self._inputs, self._outputs = [], []
