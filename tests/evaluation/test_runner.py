@@ -20,6 +20,7 @@ from harness.problems import load_problem
 from harness.results import Device, Evaluation, Request, from_json, to_json
 from harness.runners import make_runner
 from harness.runners.local import device_lock
+from tests.processes import descendants, running
 
 PROBLEM = load_problem()
 ROOT = Path(__file__).parents[2]
@@ -28,26 +29,6 @@ import subprocess
 children = [subprocess.Popen(["sleep", "300"], start_new_session=escape).pid for escape in (False, True)]
 family = [os.getpid(), os.getppid(), *children]
 """
-
-
-def running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
-
-
-def descendants(pid):
-    parents = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        try:
-            parents[int(stat.parent.name)] = int(stat.read_text().rpartition(")")[2].split()[1])
-        except OSError:
-            continue
-    found = [pid]
-    for ancestor in found:
-        found += [child for child, parent in parents.items() if parent == ancestor]
-    return found[1:]
 
 
 def eventually(condition):

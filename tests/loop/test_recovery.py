@@ -15,6 +15,7 @@ from harness.errors import UsageError
 from harness.sources import digest
 from harness.views import status
 from harness.workspace import Workspace
+from tests.processes import descendants, running
 
 SLOW = os.environ | {"PAUSE": "0.2"}
 
@@ -141,22 +142,6 @@ def test_status_imports_nothing_heavy(root):
     assert "harness.state" in imported and not imported & {"torch", "numpy", "triton", "typer"}
 
 
-def descendants(pid):
-    children = [
-        int(child)
-        for path in Path(f"/proc/{pid}/task").glob("*/children")
-        for child in path.read_text().split()
-    ]
-    return [pid for child in children for pid in (child, *descendants(child))]
-
-
-def alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
-
-
 def test_the_real_loop_on_the_real_kernel_leaves_no_child_when_killed(spawn, tmp_path):
     real = {"module": "harness", "workspace": tmp_path}
     assert spawn("init", "real", **real).wait() == 0
@@ -169,4 +154,4 @@ def test_the_real_loop_on_the_real_kernel_leaves_no_child_when_killed(spawn, tmp
     assert state.champion and state.experiments[1].times, process.communicate()[0]
     assert len(state.live) >= 3 and (root / "profiles/0001.md").exists()
     assert children
-    wait_for(lambda: not any(map(alive, children)), 30)
+    wait_for(lambda: not any(map(running, children)), 30)
