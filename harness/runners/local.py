@@ -33,15 +33,17 @@ class LocalRunner:
         self._kind, self._wrapper, self._gpu = kind, tuple(wrapper), gpu
         self._cache = (cache or default_cache()).absolute()
         self._turn = threading.RLock()
+        self._asking = threading.Lock()
         self._bench: Bench | None = None
         self._device: Device | None = None
         self._kept = Kept()
 
     def device(self) -> Device:
-        if self._device is None:
-            with self._using_bench() as bench:
-                self._device = bench.device
-        return self._device
+        with self._asking:  # or a second asker could wait out the first one's whole evaluation
+            if self._device is None:
+                with self._using_bench() as bench:
+                    self._device = bench.device
+            return self._device
 
     def evaluate(self, request: Request, progress: Progress | None = None) -> Evaluation:
         report = progress or (lambda step: None)

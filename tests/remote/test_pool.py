@@ -77,5 +77,6 @@ while len([name for name in os.listdir("{tmp_path}") if name.startswith("GPU")])
 custom_kernel = id
 """
     with closing(make_runner("auto", cache=tmp_path / "cache")) as pool, ThreadPoolExecutor(2) as threads:
-        assert all(e.passed for e in threads.map(pool.evaluate, [Request(PROBLEM.spec, source)] * 2))
+        results = list(threads.map(pool.evaluate, [Request(PROBLEM.spec, source)] * 2))
+    assert all(result.passed for result in results), [result.message for result in results]
     assert sorted(path.name for path in tmp_path.glob("GPU*")) == ["GPU-a", "GPU-b"]
