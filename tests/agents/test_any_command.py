@@ -7,7 +7,8 @@ import pytest
 
 from tests.agents.conftest import KEY
 from tests.agents.scripts import ENTRY
-from tests.loop.test_recovery import alive, descendants, wait_for
+from tests.loop.test_recovery import wait_for
+from tests.processes import descendants, running
 
 HALVE = f"sed -i 's/^SLOWDOWN = /&0.5 * /' {ENTRY}"
 
@@ -81,4 +82,4 @@ def test_nothing_outlives_a_killed_run(spawn, root, agent, configure, mode):
     children = descendants(process.pid)
     process.kill()
     assert len(children) >= 3
-    wait_for(lambda: not any(map(alive, children)), 30)
+    wait_for(lambda: not any(map(running, children)), 30)
