@@ -86,6 +86,16 @@ class State:
         target = self.goal.target_us or now / self._goal_ratio / (self.goal.speedup or 1.0)
         return Progress(self.goal, now, target)
 
+    def needed_times(self) -> dict[str, float]:
+        """What each of the goal's cases must come to, if they all gain alike."""
+        if self.champion is None or (progress := self.progress()) is None:
+            return {}
+        return {
+            case: us * progress.target_us / progress.now_us
+            for case, us in self.champion.times.items()
+            if not progress.goal.shape or case in self.goal_cases
+        }
+
     def unfinished_budget(self) -> Budget | None:
         """The budget of the latest run, if that was killed, stopped or ended by an error."""
         if self.run is None or (self.outcome and self.outcome.get("cause") not in ("stopped", "error")):

@@ -132,10 +132,11 @@ def _gaps(state: State) -> Iterator[str]:
     progress = state.progress()
     yield f"Goal {progress.goal.text}: {progress}." if progress else "No goal is set: lower the score."
     yield f"The champion is #{champion.number}: {format_us(champion.score)} on {state.device}."
+    needed = {} if progress and progress.reached else state.needed_times()
     for index, (case, us) in enumerate(champion.times.items()):
         line = f"{index}. {case}: {format_us(us)}"
-        if progress and not progress.reached and (case in state.goal_cases or not progress.goal.shape):
-            line += f", needs {format_us(us * progress.target_us / progress.now_us)}"
+        if case in needed:
+            line += f", needs {format_us(needed[case])}"
         yield line + (f", baseline {format_us(state.baseline[case])}" if case in state.baseline else "")
 
 

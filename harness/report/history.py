@@ -36,17 +36,9 @@ def shapes(state: State) -> list[Shape]:
     if state.champion is None:
         return []
     first = next((e.times for e in champions(comparable(state))), {})
-    progress = state.progress()
+    needed = state.needed_times()
     return [
-        Shape(
-            case,
-            us,
-            first.get(case),
-            state.baseline.get(case),
-            us * progress.target_us / progress.now_us
-            if progress and (not progress.goal.shape or case in state.goal_cases)
-            else None,
-        )
+        Shape(case, us, first.get(case), state.baseline.get(case), needed.get(case))
         for case, us in state.champion.times.items()
     ]
 
