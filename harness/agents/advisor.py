@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from harness import beam, families, scratch, search, typed
 from harness.agents import brief
 from harness.agents.assignment import Driver
-from harness.agents.tools.history import STATEMENT, history_tools, reading_matter
+from harness.agents.tools.history import STATEMENT, champion_and_reading_matter, history_tools
 from harness.agents.tools.tool import Parameter, Tool
 from harness.errors import UsageError
 from harness.jobs import CutShort, Job
@@ -90,8 +90,8 @@ class Consultation:
             Tool("finish", "Give your direction, and the lessons that hold now.", self._finish, summary),
         ]
         with job.turn():
-            files = {**reading_matter(self.workspace), **self.workspace.champion_sources()}
-        scratch.write(job.scratch, {name: text for name, text in files.items() if name != "AGENTS.md"})
+            files = champion_and_reading_matter(self.workspace)
+        scratch.write(job.scratch, files)
         self.instructions = _INSTRUCTIONS + files.get(STATEMENT, "")
 
     def prompt(self, size: int) -> str:

@@ -5,7 +5,7 @@ from itertools import islice
 
 from harness import scratch, search
 from harness.agents import brief
-from harness.agents.tools.history import STATEMENT, history_tools, reading_matter
+from harness.agents.tools.history import STATEMENT, champion_and_reading_matter, history_tools
 from harness.agents.tools.tool import Tool
 from harness.jobs import Job
 from harness.views import status
@@ -28,9 +28,8 @@ class Question:
         self.job, self.text, self.answer = job, text, ""
         self.instructions = _INSTRUCTIONS
         self.tools: Sequence[Tool] = history_tools(job)
-        workspace = job.crew.workspace
-        files = {**reading_matter(workspace), **workspace.champion_sources()}
-        scratch.write(job.scratch, {name: text for name, text in files.items() if name != "AGENTS.md"})
+        files = champion_and_reading_matter(job.crew.workspace)
+        scratch.write(job.scratch, files)
         self.instructions += f"{STATEMENT} states the problem.\n" if STATEMENT in files else ""
 
     def prompt(self, size: int) -> str:

@@ -63,3 +63,9 @@ def reading_matter(workspace: Workspace) -> dict[str, str]:
     )
     profile = latest_profile(workspace)
     return files | ({PROFILE: digest(workspace, profile)} if profile else {})
+
+
+def champion_and_reading_matter(workspace: Workspace) -> dict[str, str]:
+    """The scratch copy of a model that only reads, and so needs no instructions for editing."""
+    files = {**reading_matter(workspace), **workspace.champion_sources()}
+    return {name: text for name, text in files.items() if name != INSTRUCTIONS}
