@@ -47,7 +47,8 @@ class Worker:
     def stage(self, layout: Any, inbox: Handle, outbox: Handle) -> None:
         """Copy the inputs in. As in the contest, repeats get the same tensors, but here with new values."""
         self.attach(inbox, outbox)
-        self._layout, self._in_use = layout, footprint(self._outputs)
+        self._layout = layout
+        self._in_use = [] if self._writes_input else footprint(self._outputs)
         if not self._writes_input and (parcel := Parcel(self._inputs)).layout == layout:
             parcel.read(self._inbox.bytes)
         else:
@@ -97,8 +98,9 @@ class Worker:
 
     def _inspect(self) -> dict[str, Any]:
         answer = self.collect(self._outbox.handle)
-        footprints = [footprint(self._inputs), *map(footprint, self._outputs), self._in_use]
-        if not self._writes_input and (shared := overlap(footprints)):
+        if self._writes_input:
+            return answer
+        if shared := overlap([footprint(self._inputs), *map(footprint, self._outputs), self._in_use]):
             other = "an input" if shared[0] == 0 else "the output of another call, which is still in use"
             raise Failure(Outcome.BROKE_RULES, f"an output shares memory with {other}")
         return answer
