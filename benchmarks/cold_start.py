@@ -9,10 +9,12 @@ import sys
 import tempfile
 import time
 
-PROGRAM = """
+from harness.problems.qr.cases import benchmark_shapes
+
+PROGRAM = f"""
 import runpy, sys, torch
 kernel = runpy.run_path(sys.argv[1])["custom_kernel"]
-for batch, n in (20, 32), (40, 176), (40, 352), (640, 512), (60, 1024), (8, 2048), (2, 4096):
+for batch, n in {benchmark_shapes("cuda")}:
     kernel(torch.randn(batch, n, n, device="cuda"))
 torch.cuda.synchronize()
 """

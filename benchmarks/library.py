@@ -6,8 +6,9 @@ import torch
 
 from batched_qr import qr
 from benchmarks.stopwatch import microseconds
+from harness.problems.qr.cases import benchmark_shapes
 
-CONTEST = [(20, 32), (40, 176), (40, 352), (640, 512), (60, 1024), (8, 2048), (2, 4096)]
+CONTEST = benchmark_shapes("cuda")
 OBLONG = [(256, 64, 8), (1024, 256, 16), (64, 1024, 64), (8, 4096, 256), (1, 8192, 16), (1, 100_000, 32)]
 OBLONG += [(8, 128, 2048)]
 SIDES = [8, 16, 32, 64, 65, 128, 256, 512, 1024, 2048, 4096]

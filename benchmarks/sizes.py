@@ -9,9 +9,10 @@ import torch
 
 from batched_qr.entry import custom_kernel
 from benchmarks.stopwatch import microseconds
+from harness.problems.qr.cases import BENCHMARKS
 from harness.problems.qr.inputs import generate
 
-DENSE = [(20, 32, 1), (40, 176, 1), (40, 352, 1), (640, 512, 2), (60, 1024, 2), (8, 2048, 1), (2, 4096, 1)]
+DENSE = [(batch, n, cond) for batch, n, family, cond, _ in BENCHMARKS["cuda"] if family == "dense"]
 OTHERS = [(100, 500), (48, 768), (1, 8192), (8192, 16)]
 
 
