@@ -34,6 +34,7 @@ def compiled_kernels(architecture, m):
 @pytest.mark.parametrize("architecture", ["sm_90a", "sm_100a"])
 def test_every_kernel_compiles(architecture):
     assert compiled_kernels(architecture, 32) == ["tiny", "tiny_q"]
+    assert compiled_kernels(architecture, 64) == ["tiny", "tiny_q"]
     assert compiled_kernels(architecture, 65) == ["factor", "form_q"]
 
 
