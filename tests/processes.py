@@ -1,5 +1,6 @@
-"""The process tree, which may change while it is read."""
+"""Watching other processes, which may end while they are looked at."""
 
+import time
 from pathlib import Path
 
 
@@ -23,3 +24,10 @@ def descendants(pid):
     for ancestor in family:
         family += [child for child, found in stats.items() if found and found[1] == ancestor]
     return family[1:]
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)

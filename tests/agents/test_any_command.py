@@ -7,8 +7,7 @@ import pytest
 
 from tests.agents.conftest import KEY
 from tests.agents.scripts import ENTRY
-from tests.loop.test_recovery import wait_for
-from tests.processes import descendants, running
+from tests.processes import descendants, running, wait_for
 
 HALVE = f"sed -i 's/^SLOWDOWN = /&0.5 * /' {ENTRY}"
 

@@ -16,7 +16,7 @@ from harness.runners import make_runner
 from harness.workspace import Workspace
 from tests.agents.scripts import ENTRY, Searcher, finish, scale
 from tests.loop.scripted import Notes, ScriptedRunner, edit
-from tests.loop.test_recovery import wait_for
+from tests.processes import wait_for
 
 SIZES = "batched_qr/sizes.py"
 

@@ -8,7 +8,7 @@ import pytest
 from harness.workspace import Workspace
 from tests.agents.scripts import Searcher
 from tests.agents.server import Say, call, error
-from tests.loop.test_recovery import wait_for
+from tests.processes import wait_for
 
 
 def files(root):

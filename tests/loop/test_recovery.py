@@ -15,16 +15,9 @@ from harness.errors import UsageError
 from harness.sources import digest
 from harness.views import status
 from harness.workspace import Workspace
-from tests.processes import descendants, running
+from tests.processes import descendants, running, wait_for
 
 SLOW = os.environ | {"PAUSE": "0.2"}
-
-
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 def history(root):

@@ -1,5 +1,4 @@
 import signal
-import time
 
 import pytest
 
@@ -54,15 +53,3 @@ def autoresearch(root, capsys):
     handler = signal.getsignal(signal.SIGTERM)
     yield call
     signal.signal(signal.SIGTERM, handler)
-
-
-@pytest.fixture(scope="session")
-def until():
-    def wait(condition, seconds=90):
-        deadline = time.monotonic() + seconds
-        while not (found := condition()):
-            assert time.monotonic() < deadline, "it never happened"
-            time.sleep(0.02)
-        return found
-
-    return wait

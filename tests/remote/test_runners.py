@@ -5,7 +5,6 @@ import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from grpclib import Status
@@ -18,6 +17,7 @@ from harness.results import Limits, Outcome, Request, to_json
 from harness.runners import make_runner, modal_app, service
 from harness.runners.modal import Meter, ModalTransport
 from harness.runners.remote import RemoteRunner
+from tests.processes import stat, wait_for
 from tests.remote.cluster import Cluster
 from tests.remote.modal_server import ModalServer
 
@@ -123,11 +123,11 @@ def test_a_worker_refuses_a_request_from_a_newer_harness(cache):
 
 def worker_of(pid, cluster):
     while not (found := [worker for worker in cluster.workers if worker.pid == pid]):
-        pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+        _, pid = stat(pid)
     return found[0]
 
 
-def test_dask_evaluates_in_parallel_and_survives_losing_a_worker(on_dask, cluster, tmp_path, until):
+def test_dask_evaluates_in_parallel_and_survives_losing_a_worker(on_dask, cluster, tmp_path):
     """Each candidate signs in and waits, so two signatures show that two run at once."""
     waits = request(
         top=f"open(f'{tmp_path}/{{os.getpid()}}.pid', 'w').close()",
@@ -136,12 +136,12 @@ def test_dask_evaluates_in_parallel_and_survives_losing_a_worker(on_dask, cluste
     with ThreadPoolExecutor(3) as threads:
         try:
             evaluations = [threads.submit(on_dask.evaluate, waits) for _ in range(3)]
-            until(lambda: len(list(tmp_path.glob("*.pid"))) >= 2)
+            wait_for(lambda: len(list(tmp_path.glob("*.pid"))) >= 2, 90)
             pids = [int(path.stem) for path in tmp_path.glob("*.pid")]
             first, second = (worker_of(pid, cluster) for pid in pids)  # the third waits for a GPU
             assert first is not second
             first.kill()
-            until(lambda: not os.path.exists(f"/proc/{pids[0]}"))
+            wait_for(lambda: not os.path.exists(f"/proc/{pids[0]}"), 90)
         finally:
             (tmp_path / "go").touch()
         assert [evaluation.result().outcome for evaluation in evaluations] == [Outcome.PASSED] * 3

@@ -10,6 +10,7 @@ from harness.commands import shared
 from harness.leaderboard import waiting
 from harness.workspace import Workspace
 from tests.loop.scripted import GPU, ScriptedRunner
+from tests.processes import wait_for
 from tests.remote.kernelbot import LOGIN, Reply
 
 LIMITED = "Rate limit exceeded: 6/6 test submissions per hour. Try again in {}s."
@@ -194,14 +195,14 @@ def test_a_submission_whose_id_never_came_is_found_by_the_next_command(autoresea
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
-def test_an_interrupted_submit_takes_up_the_same_submission(autoresearch, server, root, until, ending):
+def test_an_interrupted_submit_takes_up_the_same_submission(autoresearch, server, root, ending):
     server.held = True
     command = [sys.executable, "-m", "harness", "-C", root, "submit"]
     with subprocess.Popen(
         command, cwd=Path(__file__).parents[2], stderr=subprocess.PIPE, text=True
     ) as process:
         try:
-            until(lambda: server.submissions and server.submissions[0]["polls"])
+            wait_for(lambda: server.submissions and server.submissions[0]["polls"], 90)
         finally:
             process.send_signal(ending)
         assert ending == signal.SIGKILL or "takes up this submission" in process.stderr.read()
