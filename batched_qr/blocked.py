@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 
 from batched_qr.driver import Device, Launch, row_major
-from batched_qr.shapes import choose_shape, wave_size
+from batched_qr.shapes import choose_shape, usual_defines, wave_size
 
 _PANEL, _TILE_BYTES, _SQUARE_BYTES, _MAIL_BYTES = 32, 1024, 4096, 16384  # as in cuda/
 _JOB = "10P3q10i3f"
@@ -43,13 +43,7 @@ class BlockedRoute:
                 f"This GPU factors matrices of up to {device.sm_count * shape.rows:,} rows, not {m:,}."
             )
         self._device, self._shape, self._members = device, (batch, m, n), members
-        self._defines = {
-            "WARPS": shape.warps,
-            "TILES": shape.tiles,
-            "RESIDENT": resident,
-            "TEAMS": int(members > 1),
-            "SHARED_BYTES": shape.shared_bytes,
-        }
+        self._defines = shape.defines(device, m)
         tiles, blocks, panels = _count(m, 16), _count(n, _PANEL), _count(min(m, n), _PANEL)
         v_tiles = panels * (tiles - panels + 1)
         wave = wave_size(batch, blocks, device.sm_count * resident // members)
@@ -111,4 +105,4 @@ class BlockedRoute:
         return 256 + (self._tasks(columns) * _MAIL_BYTES if self._members > 1 else 0)
 
     def _kernel(self, name: str) -> Launch:
-        return self._device.kernel(f"{name}.cu", name, self._defines, _JOB)
+        return self._device.kernel(f"{name}.cu", name, self._defines, _JOB, usual_defines(self._device))

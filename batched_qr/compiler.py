@@ -1,17 +1,17 @@
-"""Compiles the CUDA sources with the NVRTC that comes with torch, and keeps the results on disk."""
+"""Compiles the CUDA sources with the NVRTC that comes with torch."""
 
 import contextlib
 import ctypes
 import functools
-import hashlib
 import os
 import sys
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
 
+from batched_qr.cache import load_code, store_code
 from batched_qr.sources import SOURCES
 
 
@@ -63,19 +63,21 @@ def compiler_options(architecture: str, defines: Mapping[str, int]) -> list[str]
     return [f"--gpu-architecture={architecture}", "--std=c++17", "-default-device", "-lineinfo", *macros]
 
 
-def cached_cubin(file: str, options: Sequence[str]) -> bytes:
-    """The same machine code, from the cache if it is there whole. A read-only cache is skipped."""
-    key = hashlib.sha256(repr((sorted(SOURCES.items()), file, options, torch.version.cuda)).encode())
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "batched_qr"
-    path = folder / f"{key.hexdigest()[:32]}.bin"
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
-            return stored[32:]
-    cubin, _ = compile_cubin(file, options)
-    with contextlib.suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
-            draft.write(hashlib.sha256(cubin).digest() + cubin)
-        os.replace(draft.name, path)
-    return cubin
+def cached_cubin(file: str, options: Sequence[str], others: Iterable[Sequence[str]] = ()) -> bytes:
+    """The same machine code, from the cache. On a miss, each spare core compiles one of `others`."""
+
+    def recipe(flags: Sequence[str]) -> object:
+        return file, flags, torch.version.cuda
+
+    def build(flags: Sequence[str]) -> bytes:
+        return store_code(recipe(flags), compile_cubin(file, flags)[0])
+
+    if cubin := load_code(recipe(options)):
+        return cubin
+    _nvrtc()  # loaded once, before the threads ask for it
+    missing = [flags for flags in others if flags != options and not load_code(recipe(flags))]
+    cores = len(os.sched_getaffinity(0))
+    with ThreadPoolExecutor(cores) as pool:
+        for flags in missing[: cores - 1]:
+            pool.submit(build, flags)  # a failure shows when that code is asked for
+        return build(options)

@@ -8,7 +8,7 @@ import functools
 import math
 import struct
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 import torch
@@ -20,6 +20,7 @@ _LAUNCH_CONFIG = "7IPPI4x"  # CUlaunchConfig: grid, block, shared bytes, queue, 
 
 # launch(thread blocks, queue, *the fields of the kernel's one argument)
 Launch = Callable[..., None]
+Defines = Mapping[str, int]
 Allocate = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
 
 
@@ -31,8 +32,13 @@ class Device(Protocol):
     shared_per_sm: int
     empty: Allocate  # (shape, strides, dtype)
 
-    def kernel(self, file: str, name: str, defines: Mapping[str, int], fields: str) -> Launch:
-        """`defines` holds WARPS and any SHARED_BYTES; `fields` is the argument's format for `struct`."""
+    def kernel(
+        self, file: str, name: str, defines: Defines, fields: str, others: Iterable[Defines] = ()
+    ) -> Launch:
+        """`defines` holds WARPS and any SHARED_BYTES; `fields` is the argument's format for `struct`.
+
+        `others` are likely to be asked for too, and may be compiled at the same time.
+        """
 
     def zero(self, address: int, words: int, queue: int) -> None: ...
 
@@ -80,11 +86,14 @@ class Gpu:
         self.empty = _allocator(index, self._is_only_gpu)
         self._kernels: dict[str, Launch] = {}
 
-    def kernel(self, file: str, name: str, defines: Mapping[str, int], fields: str) -> Launch:
+    def kernel(
+        self, file: str, name: str, defines: Defines, fields: str, others: Iterable[Defines] = ()
+    ) -> Launch:
         if (key := f"{name} {defines}") not in self._kernels:
             module, function = ctypes.c_void_p(), ctypes.c_void_p()
             shared = defines.get("SHARED_BYTES", 0)
-            cubin = cached_cubin(file, compiler_options(self._architecture, defines))
+            options = functools.partial(compiler_options, self._architecture)
+            cubin = cached_cubin(file, options(defines), map(options, others))
             self._in_context("cuModuleLoadData", ctypes.byref(module), cubin)
             self._in_context("cuModuleGetFunction", ctypes.byref(function), module, name.encode())
             self._in_context("cuFuncSetAttribute", function, _DYNAMIC_SHARED_SIZE, shared)

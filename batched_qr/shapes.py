@@ -1,8 +1,9 @@
 """How many rows a thread block holds, and how many matrices advance together."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from batched_qr.driver import Device
+from batched_qr.driver import Defines, Device
 
 WARPS_192 = 12  # knob: group=small device=cuda values=4,8,12
 WARPS_384 = 12  # knob: group=small device=cuda values=8,12
@@ -33,6 +34,15 @@ class Shape(NamedTuple):
         by_registers = 65536 // (32 * self.warps * max(128, 16 * self.tiles + 64))
         return min(by_registers, device.shared_per_sm // (self.shared_bytes + _RESERVED_SHARED))
 
+    def defines(self, device: Device, m: int) -> Defines:
+        return {
+            "WARPS": self.warps,
+            "TILES": self.tiles,
+            "RESIDENT": self.resident(device),
+            "TEAMS": int(m > self.rows),
+            "SHARED_BYTES": self.shared_bytes,
+        }
+
 
 def _holding(rows: int, warps: int) -> Shape:
     return Shape(warps, -(-rows // (16 * warps)))
@@ -49,6 +59,16 @@ def choose_shape(device: Device, batch: int, m: int) -> Shape:
     whole = sorted((shape for shape in solos if shape.rows >= m), key=lambda shape: shape.rows)
     fitting = (shape for shape in whole + TEAM_SHAPES if shape.shared_bytes <= device.shared_per_block)
     return min(fitting, key=lambda shape: -(-m // shape.rows))
+
+
+def usual_defines(device: Device) -> Iterator[Defines]:
+    """Each way of compiling that `choose_shape` leads to on this card, once."""
+    heights = sorted(shape.rows for shape in SOLO_SHAPES + QUICK_SHAPES + TEAM_SHAPES)
+    seen = []
+    for m in [*heights, heights[-1] + 1]:
+        if (defines := choose_shape(device, 1, m).defines(device, m)) not in seen:
+            seen.append(defines)
+            yield defines
 
 
 def wave_size(batch: int, blocks: int, teams_at_once: int) -> int:

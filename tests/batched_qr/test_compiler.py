@@ -1,11 +1,13 @@
 """NVRTC needs no GPU, so every kernel is compiled here for the cards that it is meant for."""
 
+import os
+
 import pytest
 import torch
 
 from batched_qr.compiler import cached_cubin, compile_cubin, compiler_options
 from batched_qr.routes import make_route
-from batched_qr.shapes import QUICK_SHAPES, SOLO_SHAPES, TEAM_SHAPES, choose_shape
+from batched_qr.shapes import QUICK_SHAPES, SOLO_SHAPES, TEAM_SHAPES, choose_shape, usual_defines
 from tests.batched_qr.emulator import Emulator
 
 SHARED_KIB = {"sm_80": 164, "sm_86": 100, "sm_90a": 228, "sm_100a": 228}
@@ -18,7 +20,7 @@ class Compiler(Emulator):
         super().__init__(132, SHARED_KIB[architecture])
         self.architecture, self.kernels = architecture, []
 
-    def kernel(self, file, name, defines, fields):
+    def kernel(self, file, name, defines, fields, others=()):
         cubin, log = compile_cubin(file, compiler_options(self.architecture, defines))
         assert f".text.{name}".encode() in cubin and not log
         self.kernels.append(name)
@@ -70,3 +72,24 @@ def test_a_damaged_or_unwritable_cache_still_gives_the_code(tmp_path, monkeypatc
 def test_the_compilers_complaint_is_passed_on():
     with pytest.raises(RuntimeError, match='"WARPS" is undefined'):
         compile_cubin("tiny.cu", compiler_options("sm_90", {}))
+
+
+def test_spare_cores_compile_what_is_missing_and_keep_their_failures(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    wanted, known, broken, other = (
+        compiler_options("sm_90", {"WARPS": w, "UNUSED": n}) for w, n in ((1, 0), (1, 1), ("?", 0), (2, 0))
+    )
+    cached_cubin("tiny.cu", known, [broken])
+    cubin = cached_cubin("tiny.cu", wanted, [wanted, known, other])
+    stored = [path.read_bytes() for path in (tmp_path / "batched_qr").iterdir()]
+    assert len(stored) == (3 if len(os.sched_getaffinity(0)) > 1 else 2)
+    assert cubin == compile_cubin("tiny.cu", wanted)[0] != cached_cubin("tiny.cu", other)
+
+
+@pytest.mark.parametrize("kib", sorted(set(SHARED_KIB.values())))
+def test_the_usual_defines_are_those_of_every_route(kib):
+    card = Emulator(132, kib)
+    needed = {
+        tuple(choose_shape(card, b, m).defines(card, m).items()) for b in (1, 99) for m in range(65, 5000)
+    }
+    assert sorted(tuple(defines.items()) for defines in usual_defines(card)) == sorted(needed)

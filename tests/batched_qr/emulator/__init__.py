@@ -48,7 +48,7 @@ class Emulator:
         self.shared_per_block = self.shared_per_sm - 1024
         self.seeds = itertools.count()
 
-    def kernel(self, file, name, defines, fields):
+    def kernel(self, file, name, defines, fields, others=()):
         library = build(file, name, tuple(f"-D{key}={value}" for key, value in defines.items()))
         shared = defines.get("SHARED_BYTES", 0)
         assert shared <= self.shared_per_block

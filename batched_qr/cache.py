@@ -1,0 +1,34 @@
+"""Keeps compiled code on disk. A damaged file counts as missing, and a read-only cache is skipped."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+from batched_qr.sources import SOURCES
+
+
+def _cache_path(recipe: object) -> Path:
+    key = hashlib.sha256(repr((sorted(SOURCES.items()), recipe)).encode())
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "batched_qr"
+    return folder / f"{key.hexdigest()[:32]}.bin"
+
+
+def load_code(recipe: object) -> bytes | None:
+    """`recipe` holds all that the code depends on, apart from the sources."""
+    with contextlib.suppress(OSError):
+        stored = _cache_path(recipe).read_bytes()
+        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+            return stored[32:]
+    return None
+
+
+def store_code(recipe: object, code: bytes) -> bytes:
+    path = _cache_path(recipe)
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+            draft.write(hashlib.sha256(code).digest() + code)
+        os.replace(draft.name, path)
+    return code
