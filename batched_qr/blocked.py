@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from batched_qr.driver import Device, Launch, row_major
+from batched_qr.driver import Device, Kernel, row_major
 from batched_qr.shapes import choose_shape, usual_defines, wave_size
 
 _PANEL, _TILE_BYTES, _SQUARE_BYTES, _MAIL_BYTES = 32, 1024, 4096, 16384  # as in cuda/
@@ -84,7 +84,7 @@ class BlockedRoute:
 
     def _launch(
         self,
-        kernel: Launch,
+        kernel: Kernel,
         queue: int,
         a: torch.Tensor,
         out: torch.Tensor,
@@ -96,7 +96,7 @@ class BlockedRoute:
         v_lo, t, status, norms, _ = self._offsets
         data = a.data_ptr(), out.data_ptr(), tau
         scratch = work, work + v_lo, work + t, work + status, work + norms, post, post + 256
-        kernel(self._tasks(columns), queue, *data, *scratch, *a.stride(), columns, *self._fields)
+        kernel.launch(self._tasks(columns), queue, *data, *scratch, *a.stride(), columns, *self._fields)
 
     def _tasks(self, columns: int) -> int:
         return self._shape[0] * _count(columns, _PANEL) * self._members
@@ -104,5 +104,5 @@ class BlockedRoute:
     def _post_bytes(self, columns: int) -> int:
         return 256 + (self._tasks(columns) * _MAIL_BYTES if self._members > 1 else 0)
 
-    def _kernel(self, name: str) -> Launch:
+    def _kernel(self, name: str) -> Kernel:
         return self._device.kernel(f"{name}.cu", name, self._defines, _JOB, usual_defines(self._device))

@@ -9,7 +9,7 @@ import math
 import struct
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
@@ -18,10 +18,14 @@ from batched_qr.compiler import cached_cubin, compiler_options
 _SHARED_OPT_IN, _DYNAMIC_SHARED_SIZE, _SHARED_PER_SM = 97, 8, 81  # the driver's attribute numbers
 _LAUNCH_CONFIG = "7IPPI4x"  # CUlaunchConfig: grid, block, shared bytes, queue, attributes and their count
 
-# launch(thread blocks, queue, *the fields of the kernel's one argument)
-Launch = Callable[..., None]
 Defines = Mapping[str, int]
 Allocate = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
+
+
+class Kernel(NamedTuple):
+    launch: Callable[..., None]  # (thread blocks, queue, *the fields of the kernel's one argument)
+    addresses: tuple[int, int]  # of cuLaunchKernelEx and of the function, for a caller in C++
+    shared_bytes: int
 
 
 class Device(Protocol):
@@ -34,7 +38,7 @@ class Device(Protocol):
 
     def kernel(
         self, file: str, name: str, defines: Defines, fields: str, others: Iterable[Defines] = ()
-    ) -> Launch:
+    ) -> Kernel:
         """`defines` holds WARPS and any SHARED_BYTES; `fields` is the argument's format for `struct`.
 
         `others` are likely to be asked for too, and may be compiled at the same time.
@@ -84,11 +88,11 @@ class Gpu:
         self.shared_per_sm = self._attribute(_SHARED_PER_SM)
         self._is_only_gpu = torch.cuda.device_count() == 1
         self.empty = _allocator(index, self._is_only_gpu)
-        self._kernels: dict[str, Launch] = {}
+        self._kernels: dict[str, Kernel] = {}
 
     def kernel(
         self, file: str, name: str, defines: Defines, fields: str, others: Iterable[Defines] = ()
-    ) -> Launch:
+    ) -> Kernel:
         if (key := f"{name} {defines}") not in self._kernels:
             module, function = ctypes.c_void_p(), ctypes.c_void_p()
             shared = defines.get("SHARED_BYTES", 0)
@@ -106,7 +110,7 @@ class Gpu:
         if not self._is_only_gpu or _libcuda().cuMemsetD32Async(*arguments):
             self._in_context("cuMemsetD32Async", *arguments)
 
-    def _launcher(self, function: ctypes.c_void_p, threads: int, shared: int, fields: str) -> Launch:
+    def _launcher(self, function: ctypes.c_void_p, threads: int, shared: int, fields: str) -> Kernel:
         layout = struct.Struct(_LAUNCH_CONFIG + fields)
         buffer = ctypes.create_string_buffer(layout.size + 8)
         parameters = (ctypes.c_void_p * 1)(ctypes.addressof(buffer) + struct.calcsize(_LAUNCH_CONFIG))
@@ -118,7 +122,8 @@ class Gpu:
                 if send(buffer, function, parameters, None):  # perhaps another device is current, or none
                     self._in_context("cuLaunchKernelEx", buffer, function, parameters, None)
 
-        return launch
+        addresses = ctypes.cast(send, ctypes.c_void_p).value or 0, function.value or 0
+        return Kernel(launch, addresses, shared)
 
     def _attribute(self, number: int) -> int:
         value = ctypes.c_int()

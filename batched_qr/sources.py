@@ -1,5 +1,5 @@
-"""The CUDA sources, by file name."""
+"""The CUDA and C++ sources, by file name."""
 
 from pathlib import Path
 
-SOURCES = {p.name: p.read_text() for p in Path(__file__).with_name("cuda").glob("*.cu*")}  # pack: embed cuda
+SOURCES = {p.name: p.read_text() for p in Path(__file__).with_name("cuda").glob("*.c*")}  # pack: embed cuda

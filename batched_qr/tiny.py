@@ -2,7 +2,7 @@
 
 import torch
 
-from batched_qr.driver import Device, Launch, row_major
+from batched_qr.driver import Device, Kernel, row_major
 
 TINY_SIDE = 64
 
@@ -11,8 +11,8 @@ class TinyRoute:
     def __init__(self, device: Device, batch: int, m: int, n: int) -> None:
         self._device = device
         self._shape = batch, m, n
-        self._side = 32 if max(m, n) <= 32 else TINY_SIDE
-        self._factor = self._kernel("tiny", 2 * self._side)
+        self.side = 32 if max(m, n) <= 32 else TINY_SIDE
+        self.factor = self._kernel("tiny", 2 * self.side)
         self._h, self._tau = row_major(batch, m, n), row_major(batch, min(m, n))
 
     def geqrf(self, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -21,7 +21,7 @@ class TinyRoute:
         empty = self._device.empty
         h, tau = empty(*self._h), empty(*self._tau)
         across, down, right = a.stride()
-        self._factor(
+        self.factor.launch(
             batch, queue, a.data_ptr(), h.data_ptr(), tau.data_ptr(), 0, across, down, right, m, n, 0
         )
         return h, tau
@@ -30,10 +30,10 @@ class TinyRoute:
         """The first `columns` columns of Q, and H."""
         batch, m, n = self._shape
         h, tau = self.geqrf(a, queue)
-        q, form_q = a.new_empty(batch, m, columns), self._kernel("tiny_q", self._side * (self._side + 4))
-        form_q(batch, queue, 0, h.data_ptr(), tau.data_ptr(), q.data_ptr(), 0, 0, 0, m, n, columns)
+        q, form_q = a.new_empty(batch, m, columns), self._kernel("tiny_q", self.side * (self.side + 4))
+        form_q.launch(batch, queue, 0, h.data_ptr(), tau.data_ptr(), q.data_ptr(), 0, 0, 0, m, n, columns)
         return q, h
 
-    def _kernel(self, name: str, shared_floats: int) -> Launch:
-        defines = {"WARPS": self._side // 32, "SHARED_BYTES": 4 * shared_floats}
+    def _kernel(self, name: str, shared_floats: int) -> Kernel:
+        defines = {"WARPS": self.side // 32, "SHARED_BYTES": 4 * shared_floats}
         return self._device.kernel("tiny.cu", name, defines, "4P3q3i")

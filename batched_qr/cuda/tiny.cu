@@ -1,16 +1,8 @@
 // Householder QR of matrices up to 64 x 64, in FP32: a thread block for each matrix, and a thread for each column.
 #include "numbers.cuh"
+#include "tiny_job.cuh"
 
 constexpr int SIDE = 32 * WARPS;
-
-struct TinyJob {
-  const float* a;
-  float* h;  // row-major, like Q
-  float* tau;
-  float* q;
-  i64 a_matrix, a_row, a_column;
-  int m, n, q_columns;
-};
 
 // A column from the current row down. Each step moves it up by one register.
 struct Column {

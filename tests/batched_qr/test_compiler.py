@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from batched_qr.compiler import cached_cubin, compile_cubin, compiler_options
+from batched_qr.driver import Kernel
 from batched_qr.routes import make_route
 from batched_qr.shapes import QUICK_SHAPES, SOLO_SHAPES, TEAM_SHAPES, choose_shape, usual_defines
 from tests.batched_qr.emulator import Emulator
@@ -24,7 +25,7 @@ class Compiler(Emulator):
         cubin, log = compile_cubin(file, compiler_options(self.architecture, defines))
         assert f".text.{name}".encode() in cubin and not log
         self.kernels.append(name)
-        return lambda *arguments: None
+        return Kernel(lambda *arguments: None, (0, 0), 0)
 
 
 def compiled_kernels(architecture, m):

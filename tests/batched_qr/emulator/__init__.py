@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
+from batched_qr.driver import Kernel
 from batched_qr.sources import SOURCES
 
 HERE = Path(__file__).parent
@@ -58,7 +59,8 @@ class Emulator:
             fault = library.launch(argument, len(argument), blocks, shared, self.sm_count, next(self.seeds))
             assert not fault, FAULTS[fault]
 
-        return launch
+        send = ctypes.cast(library.launch_as_driver, ctypes.c_void_p).value
+        return Kernel(launch, (send, 0), shared)
 
     def empty(self, shape, strides, dtype):
         return torch.empty_strided(shape, strides, dtype=dtype)

@@ -1,0 +1,11 @@
+// The argument of the kernels in tiny.cu. Plain C++, because shortcut.cpp fills it in too.
+#pragma once
+
+struct TinyJob {
+  const float* a;
+  float* h;  // row-major, like Q
+  float* tau;
+  float* q;
+  long long a_matrix, a_row, a_column;
+  int m, n, q_columns;
+};

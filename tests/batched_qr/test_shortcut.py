@@ -1,0 +1,116 @@
+"""The C++ caller, built against this torch, with the emulator in the driver's place."""
+
+import ctypes
+import sys
+import weakref
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from batched_qr.shortcut import Shortcut
+from batched_qr.tiny import TinyRoute
+from tests.batched_qr.emulator import Emulator
+
+CPU = torch.device("cpu")
+
+
+def route(*shape):
+    return TinyRoute(Emulator(), *shape)
+
+
+def taught(*routes):
+    shortcut = Shortcut()
+    for each in routes:
+        shortcut.learn(CPU, each)
+    return shortcut
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="module")
+def shortcut():
+    return taught(route(1, 64, 64), route(1, 32, 32))
+
+
+VIEWS = [lambda a: a, lambda a: a.mT, lambda a: a[1:, ::2], lambda a: a[-1:].expand(2, -1, -1)]
+
+
+@settings(max_examples=25)
+@given(st.integers(2, 3), st.integers(1, 64), st.integers(1, 64), st.sampled_from(VIEWS))
+def test_it_gives_the_bits_of_the_python_caller(shortcut, batch, m, n, view):
+    a = view(torch.randn(batch, m, n, generator=torch.Generator().manual_seed(m * n)))
+    result = shortcut.geqrf(a)
+    assert type(result) is tuple and all(type(x) is torch.Tensor and x.is_contiguous() for x in result)
+    torch.testing.assert_close(result, route(*a.shape).geqrf(a, 0), atol=0, rtol=0)
+
+
+@pytest.mark.filterwarnings("ignore:.*(nested|Sparse)")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda a: a.double(),
+        lambda a: a.int(),
+        lambda a: a[0],
+        lambda a: a[None],
+        lambda a: a[:0],
+        lambda a: a.repeat(1, 17, 1),
+        lambda a: a[:1].expand(2**31, -1, -1),
+        lambda a: a.to("meta"),
+        lambda a: a.to_sparse(),
+        lambda a: a.to_sparse_csr(),
+        lambda a: torch.nested.nested_tensor(list(a)),
+        lambda a: a._neg_view(),
+        lambda a: torch.nn.Parameter(a),
+        lambda a: a.tolist(),
+    ],
+)
+def test_it_leaves_all_else_to_python(shortcut, make):
+    assert shortcut.geqrf(make(torch.ones(2, 4, 4))) is None
+
+
+def test_it_uses_only_the_kernel_for_that_size_and_device():
+    large, small = torch.ones(1, 33, 2), torch.ones(1, 32, 2)
+    shortcut = taught(route(1, 64, 64))
+    shortcut.learn(torch.device("cpu", 1), route(1, 32, 32))
+    assert shortcut.geqrf(large) and shortcut.geqrf(small) is None
+
+
+def test_a_refused_launch_is_left_to_python():
+    refuse, broken = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: 201), route(1, 4, 4)
+    broken.factor = broken.factor._replace(addresses=(ctypes.cast(refuse, ctypes.c_void_p).value, 0))
+    assert taught(broken).geqrf(torch.ones(1, 4, 4)) is None
+
+
+def test_outputs_are_new_and_nothing_is_kept(shortcut):
+    a = torch.randn(2, 4, 4)
+    before = sys.getrefcount(a)
+    first, second = shortcut.geqrf(a), shortcut.geqrf(a)
+    expected = [x.clone() for x in first]
+    first[0].zero_()
+    assert torch.equal(first[1], expected[1]) and all(map(torch.equal, second, expected))
+    watched = [weakref.ref(x) for x in first] + [weakref.ref(x.untyped_storage()) for x in first]
+    del first
+    assert sys.getrefcount(a) == before and all(ref() is None for ref in watched)
+
+
+@pytest.mark.parametrize(
+    ("compiler", "cause"), [("no-such-compiler", "no-such-compiler"), ("c++ -bad", "-bad")]
+)
+def test_without_a_compiler_it_warns_once_and_stands_aside(monkeypatch, compiler, cause):
+    monkeypatch.setenv("CXX", compiler)
+    with pytest.warns(UserWarning, match=f"will be slower.*{cause}") as caught:
+        shortcut = taught(route(1, 4, 4), route(1, 40, 40))
+    assert len(caught) == 1 and shortcut.geqrf(torch.ones(1, 4, 4)) is None
+
+
+def test_once_it_is_cached_it_needs_no_compiler(shortcut, monkeypatch):
+    small = route(1, 4, 4)
+    monkeypatch.setenv("PATH", "")
+    assert taught(small).geqrf(torch.ones(1, 4, 4))
