@@ -146,7 +146,7 @@ DEVICE float quotient(double a, double b) {
 // How much care a task's columns need. The tolerance is a multiple of the matrix's 1-norm, which is at least
 // that of the columns up to these. An error of relative size e in these columns has a 1-norm of at most
 // e sqrt(m) times their largest 2-norm. `risk` is the ratio of the two, so it errs on the safe side.
-DEVICE Care judge(double2 norms, const Job& job, const Task& task) {
+DEVICE void judge(double2 norms, const Job& job, const Task& task) {
   const u32 own = __reduce_max_sync(ALL_LANES, upper_word(norms.x)), square = upper_word(norms.y);
   if (thread_id() == 0 && task.member == 0)
     store_relaxed(job.norms + i64(task.matrix) * job.blocks + task.block, own + 1);
@@ -155,18 +155,19 @@ DEVICE Care judge(double2 norms, const Job& job, const Task& task) {
   const float risk = sqrtf(job.m * quotient(norms.y, norm * norm));
   // Where a few entries make up a column, their roundings do not average out.
   const float spikiness = 1.f + fminf(4.f * quotient(norms.y, norms.x * norms.x), 0.6f);
-  Care care;
-  care.finite = leading < INFINITE;
-  care.negligible = own == 0 || __all_sync(ALL_LANES, risk < job.drop_limit);
-  care.split = !__all_sync(ALL_LANES, risk * spikiness < job.fp16_limit);
+  const bool negligible = own == 0 || __all_sync(ALL_LANES, risk < job.drop_limit);
+  const bool split = !__all_sync(ALL_LANES, risk * spikiness < job.fp16_limit);
   const float largest = __uint_as_float(__reduce_max_sync(ALL_LANES, __float_as_uint(risk)));
-  care.growth = (care.split ? 4.f : 1.f) * job.growth_budget / largest;  // FP16 has left its share unused
-  care.is_zero = square == 0;
-  care.exponent = care.is_zero ? 0 : NORM_EXPONENT - 1 - ((int(square >> 20) - 1023) >> 1);
-  return care;
+  Care& care = shared().care;
+  care.exponent[lane_id()] = square ? NORM_EXPONENT - 1 - ((int(square >> 20) - 1023) >> 1) : 0;
+  care.room[lane_id()] = square ? min(max(exponent_of(risk * reciprocal(job.drop_limit)) - 7, 0), MOST_ROOM) : 0;
+  if (lane_id()) return;
+  care.finite = leading < INFINITE, care.negligible = negligible, care.split = split;
+  care.growth = (split ? 4.f : 1.f) * job.growth_budget / largest;  // FP16 has left its share unused
 }
 
-DEVICE Care assess(const Block& c, const Job& job, const Task& task, Team& team) {
+// Fills in `care`.
+DEVICE void assess(const Block& c, const Job& job, const Task& task, Team& team) {
   double2 part = partial_norms<false>(c);
   const bool in_range = part.x == 0. || (part.x > 0x1p-45 && part.x < 0x1p60);  // or else squares were lost
   if (!__all_sync(ALL_LANES, in_range)) part = partial_norms<true>(c);
@@ -175,12 +176,7 @@ DEVICE Care assess(const Block& c, const Job& job, const Task& task, Team& team)
   if (warp_id() == WARPS - 1) prefetch_columns(job, task.ticket);
   if (warp_id() < (TEAMS ? CREW : 1)) {
     const double2 norms = column_norms(team);
-    if (warp_id() == 0) shared().care[lane_id()] = judge(norms, job, task);
+    if (warp_id() == 0) judge(norms, job, task);
   }
   __syncthreads();
-  Care care = shared().care[lane_id()];
-  care.finite = __all_sync(ALL_LANES, care.finite);  // tells the compiler that all lanes agree
-  care.negligible = __all_sync(ALL_LANES, care.negligible);
-  care.split = __all_sync(ALL_LANES, care.split);
-  return care;
 }

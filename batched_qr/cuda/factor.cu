@@ -60,16 +60,16 @@ DEVICE void fill(const Job& job, const Task& task, float value) {
   fill_columns(job, task, value);
 }
 
-template <bool SPLIT> DEVICE void work(Block& c, const Job& job, const Task& task, Team& team, const Care& care) {
+template <bool SPLIT> DEVICE void work(Block& c, const Job& job, const Task& task, Team& team) {
   forget_addresses();
   apply_earlier_panels<SPLIT>(c, job, task, team);
   const bool factors = has_panel(job, task);
-  if (factors) factor_panel<SPLIT>(c, job, task, team, care.growth, care.is_zero);
+  if (factors) factor_panel<SPLIT>(c, job, task, team);
   else team.leave();
 
   forget_addresses();
   const u32 holds_v = factors ? task.reach(job, task.block) : 0;
-  const ColumnScales undo(-care.exponent);
+  const ColumnScales undo(-shared().care.exponent[lane_id()]);
   store_columns(job, task, [&](int i) {
     Tile tile = c[i];
     if (holds_v >> i & 1) tile = rounded<SPLIT>(tile, 1 / V_SCALE);
@@ -89,10 +89,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) factor(const Job
   Team team(job, task);
   Block c;
   load_columns(c, job, task);
-  const Care care = assess(c, job, task, team);
-  if (!care.finite || care.negligible) return fill(job, task, care.finite ? 0.f : not_a_number());
-  const ColumnScales scales(care.exponent);
+  assess(c, job, task, team);
+  const Care& care = shared().care;
+  // A vote tells the compiler that all lanes agree.
+  if (__all_sync(ALL_LANES, !care.finite || care.negligible))
+    return fill(job, task, care.finite ? 0.f : not_a_number());
+  const ColumnScales scales(care.exponent[lane_id()]);
   UNROLL for (int i = 0; i < TILES; ++i) scales.apply(c[i]);
-  if (care.split) work<true>(c, job, task, team, care);
-  else work<false>(c, job, task, team, care);
+  if (__all_sync(ALL_LANES, care.split)) work<true>(c, job, task, team);
+  else work<false>(c, job, task, team);
 }

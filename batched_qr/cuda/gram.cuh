@@ -32,7 +32,7 @@ DEVICE void load_pivot_rows(PivotRows& x, const float (*posted)[CREW], int step,
   UNROLL for (int c = 0; c <= OWN; ++c) load_floats(x[c], posted[c == OWN ? lane : CREW * step + c]);
 }
 
-// Leaves R in `own.r`, without its signs and still boosted.
+// Leaves R in the upper half of `own.r`, without its signs and still boosted.
 struct Cholesky {
   const int warp, lane, first;
   float g[STEPS], floor;
@@ -69,7 +69,7 @@ struct Cholesky {
     }
     const int row = CREW * step + warp;
     const float entry = posted.r[warp][lane][warp];
-    if (row >= first) shared().own.r[row][lane] = entry;
+    if (row >= first && row <= lane) shared().own.r[row][lane] = entry;
     if (lane == row) posted.sound[warp] = entry * entry > floor;  // a pivot under its floor is sure to end the pass
   }
 };

@@ -6,18 +6,19 @@
 #pragma once
 #include "gram.cuh"
 #include "reflect.cuh"
+#include "separate.cuh"
 #include "triangle.cuh"
 
 // A column whose remainder has shrunk is boosted by a power of two, back into FP16's range. What is still
-// faint at the limit is under 2^-39 of the column, far below FP32's rounding: a unit vector stands in for it.
+// faint when its room is used up is negligible, and a unit vector stands in for it.
 constexpr float FAINT = 64.f;  // a squared norm
-constexpr int BOOST_LIMIT = 30;
+constexpr float UNSEEN = 0x1p-30f;  // what FP16 may have lost of one
 
 constexpr u32 V_ONE = 0x6c00;  // V_SCALE as FP16
 
 // What each lane knows of the column of its own number.
 struct Boost {
-  int exponent;
+  int room;
   float restore;
 };
 
@@ -53,9 +54,9 @@ DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pas
   const float square = shared().total[lane][lane];
   const bool faint = pass.covers(lane) && square < FAINT;
   if (!__any_sync(ALL_LANES, faint)) return false;
-  int step = faint ? min(NORM_EXPONENT - 2 - exponent_of(square) / 2, BOOST_LIMIT - boost.exponent) : 0;
-  float factor = faint && step == 0 ? 0.f : power_of_two(step);
-  boost.exponent += step;
+  const int step = faint ? min(NORM_EXPONENT - 2 - exponent_of(square) / 2, boost.room) : 0;
+  const float factor = faint && (square + UNSEEN) * power_of_two(2 * step) <= FAINT ? 0.f : power_of_two(step);
+  boost.room = factor == 0.f ? 0 : boost.room - step;
   boost.restore = factor == 0.f ? 0.f : boost.restore * power_of_two(-step);
   UNROLL for (int q = 0; q < 4; ++q) {
     float mine = from_lane(factor, tile_column(q));
@@ -71,19 +72,32 @@ DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pas
 
 // A pass's errors are relative to what is left of the columns, so the less is left, the more they may grow.
 constexpr float LEAST_GROWTH = 3.f, MOST_GROWTH = 1000.f;
-DEVICE float allowed_growth(const Pass& pass, float growth, float restore) {
+DEVICE float allowed_growth(const Pass& pass, float restore) {
   const int lane = lane_id();
   const float left = pass.covers(lane) ? shared().total[lane][lane] * restore * restore : 0.f;
   const float most = __uint_as_float(__reduce_max_sync(ALL_LANES, __float_as_uint(left)));
   const float shrunk = power_of_two(NORM_EXPONENT - 1) * reciprocal_root(fmaxf(most, 1.f));
-  return fminf(fmaxf(growth * fmaxf(shrunk, 1.f), LEAST_GROWTH), MOST_GROWTH);
+  return fminf(fmaxf(shared().care.growth * fmaxf(shrunk, 1.f), LEAST_GROWTH), MOST_GROWTH);
 }
 
-// Columns [first, end) become P U^-1. Only the part below the diagonal is of use.
-template <bool SPLIT> DEVICE void form_v(Block& c, u32 reach, int first, int end) {
+// Returns the columns that `y` now separates from their neighbours, if any.
+DEVICE u32 separate_once(const Pass& pass, Boost& boost) {
+  if (from_lane(shared().separated_at, 0) >= 0) return 0;
+  __syncthreads();
+  if (warp_id() == 0) plan_separation(pass, boost.restore);
+  __syncthreads();
+  const u32 dependent = from_lane(shared().dependent, 0);
+  // What is dropped of the other columns would now be missing in these too, which may be far larger.
+  if (dependent && !(dependent >> lane_id() & 1) && boost.restore != 0.f)
+    boost.room = MOST_ROOM + exponent_of(boost.restore);
+  return dependent;
+}
+
+// The chosen columns become those of P times the transpose of `y`. Of V, only the part below the diagonal is of use.
+template <bool SPLIT> DEVICE void combine_columns(Block& c, u32 reach, u32 chosen) {
   const SquareRows u[2] = {load_rows<true, false>(shared().y, 0), load_rows<true, false>(shared().y, 1)};
   bool done[4];
-  UNROLL for (int q = 0; q < 4; ++q) done[q] = tile_column(q) >= first && tile_column(q) < end;
+  UNROLL for (int q = 0; q < 4; ++q) done[q] = chosen >> tile_column(q) & 1;
   UNROLL for (int i = 0; i < TILES; ++i)
     if (reach >> i & 1) {
       constexpr int AT_ONCE = SPARE_REGISTERS < 96 ? 1 : 2;
@@ -163,7 +177,8 @@ DEVICE void finish_pass(const Job& job, const Task& task, Team& team, const Pass
   // With nothing below the diagonal there is no reflection, as in LAPACK, so the row keeps its sign.
   const u32 negated = shared().negated ^ ~live;
   UNROLL for (int k = 0; k < PANEL; k += CREW)
-    if (const int r = k + warp_id(); r >= pass.first) shared().own.r[r][lane] *= negated >> r & 1 ? -restore : restore;
+    if (const int r = k + warp_id(); r >= pass.first && r <= lane)
+      shared().own.r[r][lane] *= negated >> r & 1 ? -restore : restore;
 }
 
 // Rows [first, last) of the columns from `end` on are part of R now.
@@ -173,29 +188,31 @@ DEVICE void retire_rows(Tile& tile, int first, int last, int end, float restore)
     UNROLL for (int r = 0; r < 4; ++r) {
       int row = 16 * warp_id() + tile_row(r);
       if (row < first || row >= last || tile_column(q) < end) continue;
-      shared().own.r[row][tile_column(q)] = tile.x[q][r] * mine;
+      if (row <= tile_column(q)) shared().own.r[row][tile_column(q)] = tile.x[q][r] * mine;
       tile.x[q][r] = 0.f;
     }
   }
 }
 
-template <bool SPLIT>
-DEVICE void factor_panel(Block& c, const Job& job, const Task& task, Team& team, float growth, bool is_zero) {
+template <bool SPLIT> DEVICE void factor_panel(Block& c, const Job& job, const Task& task, Team& team) {
   const u32 reach = from_lane(task.reach(job, task.block), 0);
   Pass pass = {0, min(PANEL, min(job.m, job.n) - PANEL * task.block)};
-  Boost boost = {is_zero ? BOOST_LIMIT : 0, 1.f};
+  Boost boost = {shared().care.room[lane_id()], 1.f};
+  if (thread_id() == 0) shared().separated_at = -1, shared().dependent = 0;
   ROLLED while (pass.first < pass.width) {
     forget_addresses();
     gram_matrix<SPLIT>(c, task, reach, team);
     if (boost_faint_columns(c, task, reach, pass, boost)) continue;
-    pass.growth = allowed_growth(pass, growth, boost.restore);
+    pass.growth = allowed_growth(pass, boost.restore);
     forget_addresses();
     if (warp_id() < CREW) factor_square<true, SERIAL_WARPS == CREW>(pass, warp_id());
     else if (warp_id() < SERIAL_WARPS) factor_square<false, true>(pass, warp_id() - CREW);
     __syncthreads();
     forget_addresses();
     const int end = pass_end(pass);
-    form_v<SPLIT>(c, reach, pass.first, end);
+    const u32 dependent = falls_short(pass, end) ? separate_once(pass, boost) : 0;
+    combine_columns<SPLIT>(c, reach, dependent ? dependent : ALL_LANES >> (PANEL - end) & ALL_LANES << pass.first);
+    if (dependent) continue;
     forget_addresses();
     store_v<SPLIT>(c, job, task, reach, end, end == pass.width);
     __syncthreads();
@@ -209,4 +226,5 @@ DEVICE void factor_panel(Block& c, const Job& job, const Task& task, Team& team,
     if (task.in_diagonal_warp()) retire_rows(c[0], pass.first, last, end, boost.restore);
     pass.first = last;
   }
+  if (from_lane(shared().dependent, 0)) undo_separation(pass.width);
 }

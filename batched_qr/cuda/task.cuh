@@ -47,11 +47,14 @@ struct Board {
   float inverse[CREW][PANEL];
 };
 
+constexpr int MOST_ROOM = 30;  // far below FP32's rounding
+
 // How to treat a task's columns. See columns.cuh.
 struct Care {
-  bool finite, negligible, split, is_zero;
+  bool finite, negligible, split;
   float growth;
-  int exponent;  // of this lane's column: times 2^exponent, its norm is in [2^11, 2^12)
+  short exponent[PANEL];  // times 2^exponent, a column's norm is in [2^11, 2^12)
+  signed char room[PANEL];  // what is left of it under 2^-(8 + room) of that norm may be dropped
 };
 
 struct Shared {
@@ -62,10 +65,7 @@ struct Shared {
     Board board;
     float taus[CREW][PANEL];
   };
-  union {
-    float total[PANEL][PANEL + 4];
-    Care care[PANEL];
-  };
+  float total[PANEL][PANEL + 4];
   StoredSquare y;
   union {
     StoredSquare t[2];
@@ -77,7 +77,9 @@ struct Shared {
       float r[PANEL][PANEL];
     } own;
   };
-  u32 ticket, negated;
+  Care care;  // here, and not in scarce registers
+  u32 ticket, negated, dependent;
+  int separated_at;
 };
 static_assert(sizeof(Shared) == SHARED_BYTES, "the launcher must ask for this much");
 

@@ -35,6 +35,13 @@ def damped(n, rows, decades, last=8):
     return a.float()[None]
 
 
+def neighbours(n, noise=0.0, decades=0):
+    """Every third column is a sum of the two before it."""
+    a, thirds = torch.randn(n, n), torch.arange(2, n, 3)
+    a[:, thirds] = a[:, thirds - 1] - 0.7 * a[:, thirds - 2] + noise * a[:, thirds]
+    return a * 10 ** (-decades * torch.rand(n))
+
+
 KINDS = {
     "gaussian": lambda n: torch.randn(n, n),
     "uniform": lambda n: torch.rand(n, n),
@@ -54,6 +61,9 @@ KINDS = {
     "low rank": lambda n: gram(n, 5),
     "nearly collinear": lambda n: torch.randn(n, 1) + 1e-4 * torch.randn(n, n),
     "repeated columns": lambda n: torch.randn(n, n).repeat_interleave(2, 1)[:, :n],
+    "sums of neighbours": neighbours,
+    "scaled sums of neighbours, nearly": lambda n: neighbours(n, 1e-3, 6),
+    "random walk": lambda n: torch.randn(n, n).cumsum(1),
     "zero columns": lambda n: torch.randn(n, n) * (torch.rand(n) < 0.7),
     "sparse": lambda n: torch.randn(n, n) * (torch.rand(n, n) < 0.02),
     "cauchy": lambda n: torch.empty(n, n).cauchy_(),

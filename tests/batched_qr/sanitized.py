@@ -9,6 +9,7 @@ for m, n in (20, 19), (50, 64), (100, 130), *((m, 160) for m in (176, 250, 352, 
     a[0, :, 32:] *= 0.05  # FP16
     a[0, :, 128:] = 0  # dropped
     a[1, :, 9] = a[1, :, 8]  # a pass that ends early, and a boost
+    a[0, :, 1:16:2] = a[0, :, :16:2]  # a panel that is separated
     qr(a.cuda(), accuracy="contest")
 qr(torch.randn(1, 1400, 1100).cuda(), accuracy="contest")  # a member leaves its team
 torch.cuda.synchronize()

@@ -65,6 +65,30 @@ def test_the_contests_accuracy_is_spent_only_where_the_tolerance_allows():
     assert not h[:, :, 192:].any() and not tau[:, 192:].any()
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_matrix_keeps_the_contests_tolerance(kind):
+    a = draw(kind, 75)
+    assert tolerance_share(a, *route(a, True).geqrf(a, 0)) < 0.8
+
+
+@pytest.mark.parametrize("kind", ["repeated columns", "sums of neighbours"])
+def test_dependent_neighbours_do_not_take_a_pass_each(kind):
+    def barriers(a):
+        card = Emulator()
+        make_route(card, *a.shape, True).geqrf(a, 0)
+        return card.barriers
+
+    assert barriers(draw(kind, 128)) < 2.5 * barriers(draw("gaussian", 128))
+
+
+def test_a_small_column_is_not_dropped_once_a_large_one_rests_on_it():
+    a = draw("repeated columns", 75)
+    a[:, :, 1] += 0.01 * a[:, :, 2]  # so what is left of column 1 accounts for most of column 2
+    a[:, :, 2:4] += 1e-3 * torch.randn(75, 1)
+    a[:, :, 2] *= 1e-6
+    assert tolerance_share(a, *route(a, True).geqrf(a, 0)) < 0.1
+
+
 @pytest.mark.parametrize("n", [20, 60, 70])
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf])
 def test_bits_depend_on_neither_the_order_of_warps_nor_a_neighbours_nan(n, poison):
@@ -85,7 +109,7 @@ def test_each_shape_of_thread_block(m):
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("kind", ["gaussian", "orthogonal", "band", "cauchy"])
+@pytest.mark.parametrize("kind", ["gaussian", "orthogonal", "band", "cauchy", "sums of neighbours"])
 def test_the_contests_tolerance_where_fp16_is_closest_to_it(kind):
     a = draw(kind, 512)
     assert tolerance_share(a, *route(a, True).geqrf(a, 0)) < 0.8

@@ -12,6 +12,7 @@ import pytest
 import torch
 
 from batched_qr import geqrf, qr
+from batched_qr.entry import custom_kernel
 from batched_qr.routes import gpu_route
 from tests.batched_qr.matrices import KINDS, damped, draw, errors, tolerance_share
 
@@ -84,6 +85,26 @@ def test_threads_share_a_route():
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(on_own_stream, inputs))
     assert all(same(result, [x.cpu() for x in qr(a)]) for a, result in zip(inputs, results, strict=True))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("n", [1, 32, 33, 64])
+def test_the_entry_points_caller_in_cpp_gives_the_librarys_bits(n):
+    inputs = [gaussian(7, n, n), gaussian(9, n, 2 * n)[2:, :, ::2].mT, gaussian(7, n, n)._neg_view()]
+    custom_kernel(inputs[0])
+    calls = gpu_route.cache_info().hits
+    with ThreadPoolExecutor(1) as pool:
+        results = [custom_kernel(a) for a in inputs[:2]]
+        assert gpu_route.cache_info().hits == calls
+        results += [custom_kernel(inputs[2]), pool.submit(custom_kernel, inputs[0]).result()]
+    assert all(same(result, geqrf(a)) for a, result in zip([*inputs, inputs[0]], results, strict=True))
+
+
+def test_the_entry_point_reports_a_lack_of_memory():
+    a = gaussian(1, 64, 64)
+    custom_kernel(a)
+    with pytest.raises(torch.OutOfMemoryError):
+        custom_kernel(a.expand(2**30, -1, -1))
 
 
 def test_many_shapes_leave_a_bounded_cache_and_no_memory():

@@ -48,6 +48,7 @@ class Emulator:
         self.shared_per_sm = 1024 * shared_kib
         self.shared_per_block = self.shared_per_sm - 1024
         self.seeds = itertools.count()
+        self.barriers = 0  # of whole thread blocks, in the last launch
 
     def kernel(self, file, name, defines, fields, others=()):
         library = build(file, name, tuple(f"-D{key}={value}" for key, value in defines.items()))
@@ -58,6 +59,7 @@ class Emulator:
             argument = struct.pack(fields, *values)
             fault = library.launch(argument, len(argument), blocks, shared, self.sm_count, next(self.seeds))
             assert not fault, FAULTS[fault]
+            self.barriers = library.take_barriers()
 
         send = ctypes.cast(library.launch_as_driver, ctypes.c_void_p).value
         return Kernel(launch, (send, 0), shared)

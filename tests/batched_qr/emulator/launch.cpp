@@ -17,7 +17,9 @@ extern "C" __attribute__((visibility("default"))) int launch(const void* argumen
   return !emulator::run_grid(blocks, 32 * WARPS, shared_bytes, resident, seed);
 }
 
-// The same, in the place of cuLaunchKernelEx. Its CUlaunchConfig begins with the grid, the block and the shared bytes.
+extern "C" __attribute__((visibility("default"))) int take_barriers() { return std::exchange(block_barriers, 0); }
+
+// `launch`, in the place of cuLaunchKernelEx. Its CUlaunchConfig begins with the grid, the block and the shared bytes.
 extern "C" __attribute__((visibility("default"))) int launch_as_driver(const unsigned* config, void*, void** arguments) {
   if (config[1] * config[2] * config[4] * config[5] != 1 || config[3] != 32 * WARPS) return 2;
   return launch(*arguments, argument_size(KERNEL), config[0], config[6], 4, 0);

@@ -48,7 +48,7 @@ inline u32 __float_as_uint(float x) { return reinterpret<u32>(x); }
 inline int __double2hiint(double x) { return reinterpret<u64>(x) >> 32; }
 inline double __hiloint2double(u32 hi, u32 lo) { return reinterpret<double>(u64(hi) << 32 | lo); }
 inline int __ffs(u32 x) { return __builtin_ffs(x); }
-inline int __clz(u32 x) { return x ? __builtin_clz(x) : 32; }
+inline int __popc(u32 x) { return __builtin_popcount(x); }
 inline float reciprocal(float x) { return 1 / x; }
 inline float reciprocal_root(float x) { return 1 / sqrtf(x); }
 
@@ -98,7 +98,8 @@ inline bool __syncthreads_and(bool x) {
   return barrier.all;
 }
 
-inline void __syncthreads() { __syncthreads_and(true); }
+inline long long block_barriers;
+inline void __syncthreads() { block_barriers += thread_id() == 0, __syncthreads_and(true); }
 
 template <int COUNT> void sync_first_warps() {
   emulator::arrive(emulator::self->block->named[COUNT / 4], 32 * COUNT, [] { ++emulator::progress; });
