@@ -26,6 +26,7 @@ class Kernel(NamedTuple):
     launch: Callable[..., None]  # (thread blocks, queue, *the fields of the kernel's one argument)
     addresses: tuple[int, int]  # of cuLaunchKernelEx and of the function, for a caller in C++
     shared_bytes: int
+    starts_early: bool = False  # whether the card can start it while the kernel ahead still runs
 
 
 class Device(Protocol):
@@ -79,6 +80,7 @@ class Gpu:
         if card.major < 8:
             raise RuntimeError(f"{card.name} is sm_{card.major}{card.minor}, and these kernels need sm_80.")
         self._architecture = f"sm_{card.major}{card.minor}"
+        self._starts_early = card.major >= 9
         self._handle, self._context = ctypes.c_int(), ctypes.c_void_p()
         _call("cuInit", 0)
         _call("cuDeviceGet", ctypes.byref(self._handle), index)
@@ -123,7 +125,7 @@ class Gpu:
                     self._in_context("cuLaunchKernelEx", buffer, function, parameters, None)
 
         addresses = ctypes.cast(send, ctypes.c_void_p).value or 0, function.value or 0
-        return Kernel(launch, addresses, shared)
+        return Kernel(launch, addresses, shared, self._starts_early)
 
     def _attribute(self, number: int) -> int:
         value = ctypes.c_int()

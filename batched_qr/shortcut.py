@@ -77,6 +77,6 @@ class Shortcut:
             warnings.warn(f"Small matrices will be slower, without their C++ caller: {error}", stacklevel=2)
             return
         kernel, index = route.factor, -1 if where.index is None else where.index
-        sizes = route.side, route.side - 31, kernel.shared_bytes
-        self._kernels[where, route.side] = struct.pack("2P4i", *kernel.addresses, index, *sizes)
+        settings = route.side, kernel.shared_bytes, kernel.starts_early
+        self._kernels[where, route.side] = struct.pack("2Pi3I", *kernel.addresses, index, *settings)
         self.geqrf = self._extension.bind(b"".join(self._kernels.values()))

@@ -177,8 +177,8 @@ DEVICE void finish_pass(const Job& job, const Task& task, Team& team, const Pass
   // With nothing below the diagonal there is no reflection, as in LAPACK, so the row keeps its sign.
   const u32 negated = shared().negated ^ ~live;
   UNROLL for (int k = 0; k < PANEL; k += CREW)
-    if (const int r = k + warp_id(); r >= pass.first && r <= lane)
-      shared().own.r[r][lane] *= negated >> r & 1 ? -restore : restore;
+    if (const int r = k + warp_id(); r >= pass.first)
+      shared().own.r[r][lane] *= r > lane ? 1.f : negated >> r & 1 ? -restore : restore;
 }
 
 // Rows [first, last) of the columns from `end` on are part of R now.
@@ -187,8 +187,8 @@ DEVICE void retire_rows(Tile& tile, int first, int last, int end, float restore)
     float mine = from_lane(restore, tile_column(q));
     UNROLL for (int r = 0; r < 4; ++r) {
       int row = 16 * warp_id() + tile_row(r);
-      if (row < first || row >= last || tile_column(q) < end) continue;
-      if (row <= tile_column(q)) shared().own.r[row][tile_column(q)] = tile.x[q][r] * mine;
+      if (row < first || row >= last || tile_column(q) < max(end, row)) continue;
+      shared().own.r[row][tile_column(q)] = tile.x[q][r] * mine;
       tile.x[q][r] = 0.f;
     }
   }

@@ -1,4 +1,4 @@
-// The instructions that CUDA C++ has no header-free name for. All exist from sm_80 on.
+// The instructions that CUDA C++ has no header-free name for. All compile from sm_80 on.
 #pragma once
 
 using u32 = unsigned int;
@@ -121,6 +121,14 @@ template <int PENDING> DEVICE void await_copies() {
 
 template <int COUNT> DEVICE void sync_first_warps() {
   asm volatile("bar.sync %0, %1;" ::"n"(COUNT / 4), "n"(32 * COUNT) : "memory");
+}
+
+// Lets the next kernel start, and waits until the one ahead has ended and its writes show. A kernel that was
+// launched to start early must touch no global memory before this.
+DEVICE void await_kernel_ahead() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");
+#endif
 }
 
 DEVICE void prefetch(const void* p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }

@@ -16,11 +16,18 @@ PyObject* THPVariable_Wrap(const at::TensorBase&);
 
 namespace {
 
+// The driver's CUlaunchAttribute for a programmatic dependent launch: the kernel may start before the one ahead of
+// it has ended, and waits for that itself.
+constexpr struct {
+  int number = 6;
+  alignas(8) int value[16] = {1};
+} EARLY_START;
+
 // The driver's CUlaunchConfig.
 struct LaunchConfig {
   unsigned grid[3], block[3], shared_bytes;
   void* queue;
-  void* attributes;
+  const void* attributes;
   unsigned attribute_count;
 };
 
@@ -28,7 +35,8 @@ struct LaunchConfig {
 struct Kernel {
   int (*launch)(const LaunchConfig*, void* function, void** arguments, void** extra);
   void* function;
-  int device, side, least_side, shared_bytes;
+  int device;
+  unsigned side, shared_bytes, starts_early;
 };
 
 PyObject* impl_name;
@@ -48,7 +56,7 @@ const Kernel* kernel_for(const c10::TensorImpl& a, std::span<const Kernel> kerne
   const int64_t side = std::max(a.sizes()[1], a.sizes()[2]);
   if (a.device().type() != c10::DEVICE_TYPE || a.sizes()[0] > INT_MAX) return nullptr;
   for (const Kernel& kernel : kernels)
-    if (kernel.device == a.device().index() && side >= kernel.least_side && side <= kernel.side) return &kernel;
+    if (kernel.device == a.device().index() && side > kernel.side - 32 && side <= kernel.side) return &kernel;
   return nullptr;
 }
 
@@ -60,17 +68,27 @@ PyObject* pair_of(const at::TensorBase& h, const at::TensorBase& tau) {
   return pair;
 }
 
+// Both lie in one allocation, because a second costs the host a sixth of a call.
+std::pair<at::TensorBase, at::TensorBase> new_outputs(int64_t batch, int64_t m, int64_t n, c10::Device device) {
+  const int64_t steps = std::min(m, n);
+  auto h = at::detail::ALLOCATE({batch * (m * n + steps)}, c10::TensorOptions(device).dtype(c10::kFloat));
+  auto tau = at::detail::make_tensor_base<c10::TensorImpl>(c10::Storage(h.storage()), h.key_set(), h.dtype());
+  h.unsafeGetTensorImpl()->set_sizes_contiguous({batch, m, n});
+  tau.unsafeGetTensorImpl()->set_sizes_contiguous({batch, steps});
+  tau.unsafeGetTensorImpl()->set_storage_offset(batch * m * n);
+  return {std::move(h), std::move(tau)};
+}
+
 PyObject* factor(const c10::TensorImpl& a, const Kernel& kernel) {
-  const int64_t batch = a.sizes()[0], m = a.sizes()[1], n = a.sizes()[2], steps = std::min(m, n);
-  const auto options = c10::TensorOptions(a.device()).dtype(c10::kFloat);
-  const at::TensorBase h = at::detail::ALLOCATE({batch, m, n}, options);
-  const at::TensorBase tau = at::detail::ALLOCATE({batch, steps}, options);
+  const int64_t batch = a.sizes()[0], m = a.sizes()[1], n = a.sizes()[2];
+  const auto [h, tau] = new_outputs(batch, m, n, a.device());
   const auto strides = a.strides();
   TinyJob job = {static_cast<const float*>(a.data()),
                  static_cast<float*>(h.mutable_data_ptr()),
                  static_cast<float*>(tau.mutable_data_ptr()),
                  nullptr, strides[0], strides[1], strides[2], int(m), int(n), 0};
-  const LaunchConfig config = {{unsigned(batch), 1, 1}, {unsigned(kernel.side), 1, 1}, unsigned(kernel.shared_bytes)};
+  const LaunchConfig config = {{unsigned(batch), 1, 1}, {kernel.side, 1, 1}, kernel.shared_bytes,
+                               nullptr, &EARLY_START, kernel.starts_early};
   void* arguments[] = {&job};
   PyThreadState* thread = PyEval_SaveThread();  // a launch waits if the queue is full
   const int status = kernel.launch(&config, kernel.function, arguments, nullptr);

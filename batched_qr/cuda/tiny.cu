@@ -46,7 +46,8 @@ extern "C" __global__ void __launch_bounds__(SIDE) tiny(const TinyJob job) {
   const int own = thread_id(), m = job.m, n = job.n, steps = min(m, n);
   Column column = {own};
   const float* a = job.a + matrix * job.a_matrix + own * job.a_column;
-  UNROLL for (int i = 0; i < SIDE; ++i) column.x[i] = i < m && own < n ? __ldg(a + i * job.a_row) : 0.f;
+  await_kernel_ahead();  // no __ldg below, which the compiler could move ahead of this
+  UNROLL for (int i = 0; i < SIDE; ++i) column.x[i] = i < m && own < n ? a[i * job.a_row] : 0.f;
   u32 largest = 0;  // as bits, among which NaN sorts highest
   UNROLL for (int i = 0; i < SIDE; ++i) largest = max(largest, __float_as_uint(fabsf(column.x[i])));
   const int exponent = 30 - exponent_of(__uint_as_float(largest));  // no square overflows or underflows

@@ -100,6 +100,18 @@ def test_the_entry_points_caller_in_cpp_gives_the_librarys_bits(n):
     assert all(same(result, geqrf(a)) for a, result in zip([*inputs, inputs[0]], results, strict=True))
 
 
+@pytest.mark.parametrize("shape", [(20, 32, 32), (5000, 64, 64)])
+def test_a_kernel_that_starts_early_waits_for_its_input(shape):
+    ours = theirs = gaussian(*shape)
+    custom_kernel(ours)
+    torch.cuda._sleep(50_000_000)  # so that the launches queue up
+    for _ in range(30):
+        ours = custom_kernel(ours.mT)[0]
+    for _ in range(30):
+        theirs = geqrf(theirs.mT).a
+    assert torch.equal(ours, theirs)
+
+
 def test_the_entry_point_reports_a_lack_of_memory():
     a = gaussian(1, 64, 64)
     custom_kernel(a)

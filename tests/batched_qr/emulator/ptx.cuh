@@ -67,6 +67,7 @@ template <class T> T* aligned(T* p, int bytes = sizeof(T)) {
 template <class T> T __ldg(const T* p) { return *aligned(p); }
 template <class T> T __ldcs(const T* p) { return *aligned(p); }
 inline void store_if(bool wanted, float4* p, float4 x) { if (wanted) *aligned(p) = x; }
+inline void await_kernel_ahead() {}
 inline void prefetch(const void*) {}
 inline u32 atomicAdd(u32* p, u32 x) { return (*p += x) - x; }
 template <class T> T load_relaxed(const T* p) { return emulator::yield(), *aligned(p); }
@@ -74,6 +75,8 @@ inline u32 load_acquire(const u32* p) { return load_relaxed(p); }
 inline void store_relaxed(u32* p, u32 word) { *p = word; }
 inline void store_release(u32* p, u32 word) { *p = word; }
 inline void store_relaxed(uint4* p, uint4 x) { *aligned(p) = x; }
+
+inline void subtract_if(bool wanted, float& x, float a, float b) { if (wanted) x = fmaf(-a, b, x); }
 
 // A copy spoils its target at once and lands as late as it may, so that reading it early or reusing it early shows.
 inline void copy_async(void* to, const void* from) {
