@@ -112,9 +112,9 @@ struct LowerUpper {
     if (lane == 0) store_floats(shared().board.inverse[warp] + CREW * step, inverse);
     UNROLL for (int t = CREW - 1; t >= 0; --t) {
       load_floats(column, posted.columns[warp][t]);
-      if (lane <= CREW * step + t) continue;
-      UNROLL for (int i = t - 1; i >= 0; --i) u[OWN][i] = fmaf(-u[t][i], u[OWN][t], u[OWN][i]);
-      UNROLL for (int k = 0; k < STEPS; ++k) b[k] = fmaf(-column[k], u[OWN][t], b[k]);
+      const bool later = lane > CREW * step + t;
+      UNROLL for (int i = t - 1; i >= 0; --i) subtract_if(later, u[OWN][i], u[t][i], u[OWN][t]);
+      UNROLL for (int k = 0; k < STEPS; ++k) subtract_if(later, b[k], column[k], u[OWN][t]);
     }
     shift_in(b, b[0]);
   }

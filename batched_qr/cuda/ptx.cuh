@@ -102,6 +102,11 @@ DEVICE u32 transpose_block(u32 word) {
   return word;
 }
 
+// x -= a b, with no branch around it.
+DEVICE void subtract_if(bool wanted, float& x, float a, float b) {
+  asm("{.reg .pred p; setp.ne.u32 p, %3, 0; @p fma.rn.f32 %0, %1, %2, %0;}" : "+f"(x) : "f"(-a), "f"(b), "r"(u32(wanted)));
+}
+
 // A store with no branch around it, of data that will not be read again soon.
 DEVICE void store_if(bool wanted, float4* p, float4 x) {
   asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p st.global.cs.v4.f32 [%0], {%1, %2, %3, %4};}"
@@ -124,7 +129,7 @@ template <int COUNT> DEVICE void sync_first_warps() {
 }
 
 // Lets the next kernel start, and waits until the one ahead has ended and its writes show. A kernel that was
-// launched to start early must touch no global memory before this.
+// launched to start early must neither load nor store before this.
 DEVICE void await_kernel_ahead() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");

@@ -46,6 +46,7 @@ extern "C" __global__ void __launch_bounds__(SIDE) tiny(const TinyJob job) {
   const int own = thread_id(), m = job.m, n = job.n, steps = min(m, n);
   Column column = {own};
   const float* a = job.a + matrix * job.a_matrix + own * job.a_column;
+  if (own < m) prefetch(job.a + matrix * job.a_matrix + own * job.a_row);  // L2 is coherent, so it may be early
   await_kernel_ahead();  // no __ldg below, which the compiler could move ahead of this
   UNROLL for (int i = 0; i < SIDE; ++i) column.x[i] = i < m && own < n ? a[i * job.a_row] : 0.f;
   u32 largest = 0;  // as bits, among which NaN sorts highest
