@@ -11,6 +11,7 @@
 
 // A column whose remainder has shrunk is boosted by a power of two, back into FP16's range. What is still
 // faint when its room is used up is negligible, and a unit vector stands in for it.
+constexpr float STAND_IN = 1 << (NORM_EXPONENT - 1);
 constexpr float FAINT = 64.f;  // a squared norm
 constexpr float UNSEEN = 0x1p-30f;  // what FP16 may have lost of one
 
@@ -48,26 +49,45 @@ template <bool SPLIT> DEVICE void gram_matrix(const Block& c, const Task& task, 
   __syncthreads();
 }
 
-// Returns whether any column changed.
+// Brings `total` and `own.top` up to date with new stand-ins, whose products with P are rows of its top.
+DEVICE void enter_stand_ins(u32 columns) {
+  const int lane = lane_id();
+  const bool own = columns >> lane & 1;
+  auto& top = shared().own.top;
+  __syncthreads();
+  UNROLL for (int k = 0; k < PANEL; k += WARPS)
+    if (const int row = k + warp_id(); row < PANEL) {
+      const bool other = columns >> row & 1;
+      const float unit = row == lane ? STAND_IN : 0.f;
+      if (own) top[row][lane] = unit;
+      if (own | other) shared().total[row][lane] = STAND_IN * (other ? top[row][lane] : top[lane][row]);
+    }
+  __syncthreads();
+}
+
+// Returns whether the Gram matrix must be summed again.
 DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pass& pass, Boost& boost) {
   const int lane = lane_id();
   const float square = shared().total[lane][lane];
   const bool faint = pass.covers(lane) && square < FAINT;
-  if (!__any_sync(ALL_LANES, faint)) return false;
+  const u32 changed = __ballot_sync(ALL_LANES, faint);
+  if (!changed) return false;
   const int step = faint ? min(NORM_EXPONENT - 2 - exponent_of(square) / 2, boost.room) : 0;
   const float factor = faint && (square + UNSEEN) * power_of_two(2 * step) <= FAINT ? 0.f : power_of_two(step);
   boost.room = factor == 0.f ? 0 : boost.room - step;
   boost.restore = factor == 0.f ? 0.f : boost.restore * power_of_two(-step);
+  const int diagonal = task.in_diagonal_warp() ? tile_column(0) - 16 * warp_id() - tile_row(0) : PANEL;
   UNROLL for (int q = 0; q < 4; ++q) {
-    float mine = from_lane(factor, tile_column(q));
+    const float mine = from_lane(factor, tile_column(q));
     UNROLL for (int r = 0; r < 4; ++r) {
       UNROLL for (int i = 0; i < TILES; ++i)
         if (reach >> i & 1) c[i].x[q][r] *= mine;
-      if (mine == 0.f && task.in_diagonal_warp() && 16 * warp_id() + tile_row(r) == tile_column(q))
-        c[0].x[q][r] = power_of_two(NORM_EXPONENT - 1);
+      if (mine == 0.f && diagonal + q == 8 * (r >> 1) + (r & 1)) c[0].x[q][r] = STAND_IN;
     }
   }
-  return true;
+  if (__any_sync(ALL_LANES, faint && factor != 0.f)) return true;
+  enter_stand_ins(changed);
+  return false;
 }
 
 // A pass's errors are relative to what is left of the columns, so the less is left, the more they may grow.
@@ -176,9 +196,10 @@ DEVICE void finish_pass(const Job& job, const Task& task, Team& team, const Pass
   t.store(shared().own.t, row, lane & 3);
   // With nothing below the diagonal there is no reflection, as in LAPACK, so the row keeps its sign.
   const u32 negated = shared().negated ^ ~live;
+  const u32 fresh = (ALL_LANES << pass.first & ALL_LANES >> (PANEL - 1 - lane)) >> warp_id(), flips = negated >> warp_id();
+  float* column = shared().own.r[warp_id()] + lane;
   UNROLL for (int k = 0; k < PANEL; k += CREW)
-    if (const int r = k + warp_id(); r >= pass.first)
-      shared().own.r[r][lane] *= r > lane ? 1.f : negated >> r & 1 ? -restore : restore;
+    column[PANEL * k] *= !(fresh >> k & 1) ? 1.f : flips >> k & 1 ? -restore : restore;
 }
 
 // Rows [first, last) of the columns from `end` on are part of R now.
