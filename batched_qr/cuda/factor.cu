@@ -5,6 +5,9 @@
 #include "columns.cuh"
 #include "panel.cuh"
 
+// All members of a team must choose the same panels, whenever they look. So the choice rests on what cannot change.
+DEVICE bool comes_late(const Task& task, int panel) { return EAGER && panel == task.block - 1; }
+
 // Applies the panels base + i for each bit i of `todo`. Lane i holds that panel's `reach` and `status`.
 template <bool SPLIT> DEVICE void apply_ready_panels(
     Block& c, const Job& job, const Task& task, Team& team, int base, u32 todo, u32 reach, u32 status, int& side) {
@@ -12,7 +15,8 @@ template <bool SPLIT> DEVICE void apply_ready_panels(
     const int i = __ffs(todo) - 1;
     const Reflectors v = {base + i, to, from_lane(reach, i)};
     todo &= todo - 1;
-    fetch_panel<SPLIT>(job, task, task.member, v, SPLIT && from_lane(status, i) & HAS_LO);
+    fetch_v<SPLIT>(job, task, v, SPLIT && from_lane(status, i) & HAS_LO);
+    if (fetches_t() && !comes_late(task, v.panel)) fetch_t(job, panel_index(job, task.matrix, task.member, v.panel), to);
     return v;
   };
   Reflectors next;
@@ -26,7 +30,13 @@ template <bool SPLIT> DEVICE void apply_ready_panels(
     commit_copies();
     await_copies<SPLIT ? 0 : 1>();
     __syncwarp();
-    reflect<SPLIT>(c, v, team);
+    reflect<SPLIT>(c, v, team, Whole{}, comes_late(task, v.panel), [&] {
+      const u32 index = panel_index(job, task.matrix, task.member, v.panel);
+      while (__any_sync(ALL_LANES, !(load_acquire(job.status + index) & READY))) {}
+      fetch_t(job, index, v.side);
+      commit_copies();
+      await_copies<0>();
+    });
   } while (more);
 }
 
@@ -36,13 +46,14 @@ template <bool SPLIT> DEVICE void apply_earlier_panels(Block& c, const Job& job,
   ROLLED for (int base = 0, ready; base < count; base += ready) {
     const int lane = lane_id(), panel = min(base + lane, count - 1);
     const u32 *word = job.status + panel_index(job, task.matrix, task.member, panel), reach = task.reach(job, panel);
+    const bool late = comes_late(task, panel);
     u32 status, waiting;
     do {
       status = load_acquire(word);
-      waiting = __ballot_sync(ALL_LANES, !status);
+      waiting = __ballot_sync(ALL_LANES, !(status & (late ? READY | HAS_V : READY)));
     } while (waiting & 1);
     ready = min(waiting ? __ffs(waiting) - 1 : 32, count - base);
-    if (const u32 todo = __ballot_sync(ALL_LANES, lane < ready && status & LIVE))
+    if (const u32 todo = __ballot_sync(ALL_LANES, lane < ready && status & (late ? HAS_V : LIVE)))
       apply_ready_panels<SPLIT>(c, job, task, team, base, todo, reach, status, side);
   }
 }

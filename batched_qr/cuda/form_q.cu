@@ -17,10 +17,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) form_q(const Job
   const int last = job.members - 1;  // the one member that took part in every panel
   int side = 0;
   ROLLED for (int panel = min(task.block, job.panels - 1); panel >= 0; --panel) {
-    const u32 status = job.status[panel_index(job, task.matrix, last, panel)];
+    const u32 index = panel_index(job, task.matrix, last, panel), status = job.status[index];
     if (!(status & LIVE)) continue;
     const Reflectors v = {panel, side, task.reach(job, panel)};
-    fetch_panel<true>(job, task, last, v, status & HAS_LO);
+    fetch_v<true>(job, task, v, status & HAS_LO);
+    if (fetches_t()) fetch_t(job, index, side);
     commit_copies();
     await_copies<0>();
     __syncwarp();

@@ -146,7 +146,7 @@ template <bool CHOLESKY, bool LU> DEVICE void factor_square(const Pass& pass, in
   ROLLED for (bool more = true; more; ++step) {
     if (CHOLESKY) cholesky.post(step);
     if (LU && step > first) lu.post(step - 1);
-    sync_first_warps<SERIAL_WARPS>();
+    sync_warps<SERIAL_WARPS>();
     const bool sound = step == first || shared().board.steps[~step & 1].sound[cholesky.lane & 3];
     if (CHOLESKY && CREW * step < pass.width) cholesky.advance(step);
     if (LU && step > first) lu.advance(step - 1);

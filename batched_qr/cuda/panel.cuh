@@ -17,6 +17,8 @@ constexpr float UNSEEN = 0x1p-30f;  // what FP16 may have lost of one
 
 constexpr u32 V_ONE = 0x6c00;  // V_SCALE as FP16
 
+template <bool SPLIT> constexpr u32 STORED_V = HAS_V | (SPLIT ? HAS_LO : 0);
+
 // What each lane knows of the column of its own number.
 struct Boost {
   int room;
@@ -34,18 +36,19 @@ template <bool SPLIT> DEVICE void gram_matrix(const Block& c, const Task& task, 
     a = b = to_halves<SPLIT>(c[i]);
   });
   __syncthreads();
+  const int lowest = lowest_member(task.block), courier = warp_id() - FIRST_COURIER;
+  const bool carries_top = TEAMS && lowest < team.members - 1 && u32(courier) < CREW;
+  float* own_top = shared().own.top[0] + 8 * (32 * courier + lane_id());
+  Share x;
+  if (carries_top) ++team.tops.round;
+  if (carries_top && task.has_diagonal()) load_floats(x, own_top), team.tops.post(x, task.member);
   if (warp_id() < CREW) {
-    const bool shares_top = TEAMS && lowest_member(task.block) < team.members - 1;
-    float* own_top = shared().own.top[8 * warp_id()] + 8 * lane_id();
-    Share x;
-    if (shares_top) ++team.tops.round;
-    if (shares_top && task.has_diagonal()) load_floats(x, own_top), team.tops.post(x, task.member);
     sum_partials(x);
-    team.sum(x, lowest_member(task.block));
+    team.sum(x, lowest);
     store_total(x);
-    if (shares_top)  // The sender reads it back too, since the mail costs a bit.
-      team.tops.collect<1>(team.first, team.first + 1, [&](const Share& top) { store_floats(own_top, top); });
   }
+  if (carries_top)  // The sender reads it back too, since the mail costs a bit.
+    team.tops.collect<1>(lowest, lowest + 1, [&](const Share& top) { store_floats(own_top, top); });
   __syncthreads();
 }
 
@@ -180,16 +183,16 @@ DEVICE void finish_pass(const Job& job, const Task& task, Team& team, const Pass
   sum_partials(products);
   team.sum(products, lowest_member(task.block));
   store_total(products);
-  sync_first_warps<CREW>();
+  sync_warps<CREW>();
   const float tau = lane < end ? own_tau() : 0.f;
   const RowQuarter t = triangle_row(row, tau);
   const u32 live = __ballot_sync(ALL_LANES, tau != 0.f);
   if (end == pass.width || is_triangular(pass)) {
     const u32 index = panel_index(job, task.matrix, task.member, task.block);
     t.store(job.t[index], row, lane & 3);
-    sync_first_warps<CREW>();
+    sync_warps<CREW>();
     if (warp_id() == 0 && lane == 0)
-      store_release(job.status + index, READY | (live ? LIVE : 0) | (SPLIT ? HAS_LO : 0));
+      set_bits_release(job.status + index, READY | (live ? LIVE : 0) | (end == pass.width ? STORED_V<SPLIT> : 0));
     if (warp_id() == 1 && task.has_diagonal() && lane < pass.width)
       job.tau[i64(task.matrix) * min(job.m, job.n) + PANEL * task.block + lane] = tau;
   }
@@ -239,6 +242,8 @@ template <bool SPLIT> DEVICE void factor_panel(Block& c, const Job& job, const T
     __syncthreads();
     forget_addresses();
     if (warp_id() < CREW) finish_pass<SPLIT>(job, task, team, pass, end, boost.restore);
+    else if (EAGER && end == pass.width && warp_id() == WARPS - 1 && lane_id() == 0)
+      set_bits_release(job.status + panel_index(job, task.matrix, task.member, task.block), STORED_V<SPLIT>);
     __syncthreads();
     if (end == PANEL || PANEL * task.block + end == job.n) break;
     forget_addresses();

@@ -6,6 +6,7 @@ using u64 = unsigned long long;
 using i64 = long long;
 
 #define DEVICE __device__ __forceinline__
+#define OUT_OF_LINE __device__ __noinline__
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 
@@ -22,7 +23,7 @@ DEVICE int thread_id() {
 
 // The lane's and the warp's numbers stay in registers that the optimiser cannot see into. Given threadIdx.x, it
 // would read that anew, slowly, for each address, and it would not know that a branch on the warp's number keeps
-// the warp together. A kernel must begin with this.
+// the warp together. A kernel, or a function that is OUT_OF_LINE, must begin with this.
 DEVICE void hold_ids() {
   asm volatile(".reg .u32 held_lane, held_warp; mov.u32 held_lane, %laneid; mov.u32 held_warp, %tid.x;"
                "shr.u32 held_warp, held_warp, 5; shfl.sync.idx.b32 held_warp, held_warp, 0, 31, -1;"
@@ -124,7 +125,8 @@ template <int PENDING> DEVICE void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
-template <int COUNT> DEVICE void sync_first_warps() {
+// A barrier for any four or eight warps.
+template <int COUNT> DEVICE void sync_warps() {
   asm volatile("bar.sync %0, %1;" ::"n"(COUNT / 4), "n"(32 * COUNT) : "memory");
 }
 
@@ -144,8 +146,8 @@ DEVICE u32 load_acquire(const u32* p) {
   return word;
 }
 
-DEVICE void store_release(u32* p, u32 word) {
-  asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(p), "r"(word) : "memory");
+DEVICE void set_bits_release(u32* p, u32 word) {
+  asm volatile("red.release.gpu.global.or.b32 [%0], %1;" ::"l"(p), "r"(word) : "memory");
 }
 
 DEVICE u32 load_relaxed(const u32* p) {

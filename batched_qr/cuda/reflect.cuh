@@ -11,10 +11,10 @@ struct Reflectors {
 // A pass leaves out the reflectors before `first`, and leaves the columns before `end` alone.
 struct Part { int first, end; };
 struct Whole {};
+struct Nothing { DEVICE void operator()() const {} };
 
-// Starts to copy all that `reflect` needs of a finished panel. T comes from member `t_member`.
-template <bool SPLIT>
-DEVICE void fetch_panel(const Job& job, const Task& task, int t_member, const Reflectors& v, bool has_lo) {
+// Starts to copy this warp's rows of a panel's V.
+template <bool SPLIT> DEVICE void fetch_v(const Job& job, const Task& task, const Reflectors& v, bool has_lo) {
   const int lane = lane_id();
   const u32 index = v_index(job, task.matrix, v.panel);
   auto fetch = [&](int side, const StoredTile* panels) {
@@ -31,12 +31,15 @@ DEVICE void fetch_panel(const Job& job, const Task& task, int t_member, const Re
   if (SPLIT && !has_lo)
     UNROLL for (int i = 0; i < 2 * TILES; ++i)
       reinterpret_cast<uint4*>(shared().v[warp_id()][1])[32 * i + lane] = uint4{};
-  if (warp_id() >= WARPS - 4) {
-    const int at = 32 * (warp_id() - (WARPS - 4)) + lane;
-    auto from = reinterpret_cast<const uint4*>(job.t + panel_index(job, task.matrix, t_member, v.panel)) + at;
-    auto to = reinterpret_cast<uint4*>(shared().t + v.side) + at;
-    copy_async(to, from), copy_async(to + 128, from + 128);
-  }
+}
+
+// The same for T, by the last four warps. `index` is its `panel_index`.
+DEVICE bool fetches_t() { return warp_id() >= WARPS - 4; }
+DEVICE void fetch_t(const Job& job, u32 index, int side) {
+  const int at = 32 * (warp_id() - (WARPS - 4)) + lane_id();
+  auto from = reinterpret_cast<const uint4*>(job.t + index) + at;
+  auto to = reinterpret_cast<uint4*>(shared().t + side) + at;
+  copy_async(to, from), copy_async(to + 128, from + 128);
 }
 
 template <bool SPLIT, bool TRANSPOSE> DEVICE TileHalves load_v(const Reflectors& v, int i) {
@@ -106,8 +109,9 @@ template <bool SPLIT> DEVICE void update(Block& c, const Reflectors& v) {
 }
 
 // Multiplies by the panel's Q^T, or by its Q to go BACKWARD. Going forward, members leave as the panels pass them.
-template <bool SPLIT, bool BACKWARD = false, class Extent = Whole>
-DEVICE void reflect(Block& c, const Reflectors& v, Team& team, Extent extent = {}) {
+// If T is `late`, the warps that fetch it call bring_t() while the crew sums W.
+template <bool SPLIT, bool BACKWARD = false, class Extent = Whole, class Bring = Nothing>
+DEVICE void reflect(Block& c, const Reflectors& v, Team& team, Extent extent = {}, bool late = false, Bring bring_t = {}) {
   if (SPLIT) forget_addresses();
   project<SPLIT>(c, v);
   __syncthreads();
@@ -116,7 +120,11 @@ DEVICE void reflect(Block& c, const Reflectors& v, Team& team, Extent extent = {
     sum_partials(w);
     team.sum(w, BACKWARD ? 0 : lowest_member(v.panel));
     keep(w, extent);
+    if (late) sync_warps<2 * CREW>();
     weigh<SPLIT, BACKWARD>(w, shared().t[v.side]);
+  } else if (late && fetches_t()) {
+    bring_t();
+    sync_warps<2 * CREW>();
   }
   __syncthreads();
   update<SPLIT>(c, v);

@@ -49,7 +49,8 @@ DEVICE bool sweep() {
 
 // One warp's work, which uses up `total`. It leaves the columns to replace in `dependent`, and if there are any, the
 // transpose of M in `y`. `restore` undoes the boost of this lane's column, and is zero for a stand-in.
-DEVICE void plan_separation(const Pass& pass, float restore) {
+OUT_OF_LINE void plan_separation(const Pass pass, float restore) {
+  hold_ids();
   const int lane = lane_id();
   float* own = shared().total[lane];
   const float unit = pass.covers(lane) && restore != 0.f ? reciprocal_root(own[lane]) : 0.f;

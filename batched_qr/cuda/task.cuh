@@ -16,8 +16,11 @@ constexpr int NORM_EXPONENT = 12;  // every column's 2-norm starts just under 2^
 constexpr float V_SCALE = 4096.f;  // |v| <= 1
 constexpr float T_SCALE = 1024.f;  // |t| <= 33
 
-// What a finished panel says of itself.
-constexpr u32 READY = 1, LIVE = 2, HAS_LO = 4;
+// What a panel says of itself. V is stored before T, and READY is for both.
+constexpr u32 READY = 1, LIVE = 2, HAS_LO = 4, HAS_V = 8;
+
+// Whether a task starts on the panel just before its own as soon as that has V, while T is still being worked out.
+constexpr bool EAGER = WARPS >= 2 * CREW && (TEAMS || TILES <= 2);
 
 struct Job {
   const float* a;

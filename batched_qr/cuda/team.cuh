@@ -49,6 +49,9 @@ struct Channel {
   }
 };
 
+// Four warps carry the top of a panel to the other members, beside the crew if there are enough.
+constexpr int FIRST_COURIER = WARPS < 2 * CREW ? 0 : CREW;
+
 struct Team {
   Channel sums, tops;
   int member, members;
@@ -56,7 +59,7 @@ struct Team {
 
   DEVICE Team(const Job& job, const Task& task)
       : sums{job.mail + i64(task.ticket - task.member) * Channel::MEMBER + thread_id()},
-        tops{sums.boxes + 2 * Channel::BOX}, member(task.member), members(job.members) {}
+        tops{sums.boxes + (2 * Channel::BOX - 32 * FIRST_COURIER)}, member(task.member), members(job.members) {}
 
   DEVICE bool alone() const { return !TEAMS || first == members - 1; }
 

@@ -44,6 +44,11 @@ def test_a_team_shares_a_tall_matrix(kind):
     assert_accurate(draw(kind, 530)[:, :, :70], **SMALL_CARD)
 
 
+@pytest.mark.parametrize("kind", ["gaussian", "sums of neighbours", "upper", "zero columns"])
+def test_twelve_warps_start_on_a_panel_before_its_t_is_ready(kind):
+    assert_accurate(draw(kind, 150))
+
+
 def test_members_leave_a_team_as_the_diagonal_passes():
     a = draw("gaussian", 300)
     assert tolerance_share(a, *route(a, True, **SMALL_CARD).geqrf(a, 0)) < 0.8

@@ -11,6 +11,7 @@ using i64 = long long;
 using std::max, std::min;
 
 #define DEVICE inline
+#define OUT_OF_LINE inline
 #define UNROLL
 #define ROLLED
 #define __global__
@@ -73,7 +74,7 @@ inline u32 atomicAdd(u32* p, u32 x) { return (*p += x) - x; }
 template <class T> T load_relaxed(const T* p) { return emulator::yield(), *aligned(p); }
 inline u32 load_acquire(const u32* p) { return load_relaxed(p); }
 inline void store_relaxed(u32* p, u32 word) { *p = word; }
-inline void store_release(u32* p, u32 word) { *p = word; }
+inline void set_bits_release(u32* p, u32 word) { *p |= word, emulator::yield(); }
 inline void store_relaxed(uint4* p, uint4 x) { *aligned(p) = x; }
 
 inline void subtract_if(bool wanted, float& x, float a, float b) { if (wanted) x = fmaf(-a, b, x); }
@@ -104,7 +105,7 @@ inline bool __syncthreads_and(bool x) {
 inline long long block_barriers;
 inline void __syncthreads() { block_barriers += thread_id() == 0, __syncthreads_and(true); }
 
-template <int COUNT> void sync_first_warps() {
+template <int COUNT> void sync_warps() {
   emulator::arrive(emulator::self->block->named[COUNT / 4], 32 * COUNT, [] { ++emulator::progress; });
 }
 
