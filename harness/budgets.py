@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from harness.spend import format_usd
-from harness.units import format_duration
+from harness.units import format_count, format_duration
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Budget:
     def exhausted(self, spent: Spent, cost: float) -> str | None:
         """Which limit was reached, in words, if any."""
         if self.max_experiments is not None and spent.experiments >= self.max_experiments:
-            return f"the budget of {self.max_experiments:,} experiments is spent"
+            return f"the budget of {format_count(self.max_experiments, 'experiment')} is spent"
         if self.max_seconds is not None and self.out_of_time(spent.seconds):
             return f"the time budget of {format_duration(self.max_seconds)} is spent"
         if self.max_cost is not None and cost >= self.max_cost:

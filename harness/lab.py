@@ -16,6 +16,7 @@ from harness.publish import Publisher
 from harness.records import FAILED, PROBED, Experiment
 from harness.results import Case, Outcome, Request, Step
 from harness.sources import SUBMISSION, SourceError, Sources, digest, snapshot_id
+from harness.units import format_count
 from harness.workspace import Workspace
 
 T = TypeVar("T")
@@ -191,7 +192,7 @@ class Lab:
                 raise
             judgement = self.measure(replace(request, rival=None))
         if attempt.cases and judgement.evaluation.passed:
-            word, reason = PROBED, f"on {len(attempt.cases)} cases only: {judgement.reason}"
+            word, reason = PROBED, f"on {format_count(len(attempt.cases), 'case')} only: {judgement.reason}"
         else:
             family = self.state.families.get(attempt.family)
             word, reason = verdict.decide(self.state, family, judgement, attempt.promote)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from harness.records import Experiment, Family
 from harness.state import State
-from harness.units import format_change
+from harness.units import format_change, format_count
 from harness.views.text import one_line
 
 LIMIT = 20
@@ -19,7 +19,8 @@ def search(state: State, query: str, limit: int = LIMIT) -> str:
     lines = [*map(family_line, families[: limit // 2]), *map(experiment_line, experiments[:limit])]
     if len(lines) < len(families) + len(experiments):
         lines.append(
-            f"The newest of {len(experiments):,} experiments and {len(families):,} families that match."
+            f"The newest of {format_count(len(experiments), 'experiment')} "
+            f"and {format_count(len(families), 'family', 'families')} that match."
         )
     return "\n".join(lines) or "Nothing in the log holds all of those words."
 
@@ -53,7 +54,7 @@ def experiment_line(e: Experiment, width: int = 200) -> str:
 
 def family_line(family: Family, width: int = 200) -> str:
     spec = family.spec
-    record = f"{family.tries} {'try' if family.tries == 1 else 'tries'}, {family.promotions} promoted"
+    record = f"{format_count(family.tries, 'try', 'tries')}, {family.promotions} promoted"
     record += f"; {spec.state}: {one_line(spec.reason, width // 2)}" if spec.reason else f"; {spec.role}"
     return f"{spec.name}: {one_line(spec.idea, width)} ({record})"
 

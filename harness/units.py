@@ -57,6 +57,10 @@ def format_speedup(factor: float) -> str:
     return f"{factor:,.0f}×" if factor >= 100 else f"{factor:.3g}×"
 
 
+def format_count(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
 def format_duration(seconds: float) -> str:
     for unit in "dhm":
         if seconds >= 2 * _SECONDS[unit]:

@@ -10,7 +10,7 @@ from harness.agents.tools.history import PROFILE, latest_profile
 from harness.records import FAILED, LIVE, PROMOTED, REJECTED, Family
 from harness.sources import Sources
 from harness.state import COMBINE, State
-from harness.units import format_change, format_us
+from harness.units import format_change, format_count, format_us
 from harness.views.text import one_line
 from harness.workspace import Workspace
 
@@ -150,7 +150,8 @@ def _profile(workspace: Workspace) -> Iterator[str]:
 
 def _live(state: State, family: Family) -> str:
     best = f" Best: #{family.best.number}, {format_change(state.standing(family))}." if family.best else ""
-    return f"{search.family_line(family)} {family.dry_tries} tries since an advance.{best}"
+    tries = format_count(family.dry_tries, "try", "tries")
+    return f"{search.family_line(family)} {tries} since an advance.{best}"
 
 
 def _files(sources: Sources) -> list[str]:

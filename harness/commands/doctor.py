@@ -18,6 +18,7 @@ from harness.evaluation.processes.environment import default_cache
 from harness.knobs import find_knobs
 from harness.problems import load_problem
 from harness.sandbox import REMEDY, open_sandbox
+from harness.units import format_count
 from harness.variants import read_idea
 from harness.views.text import say, table
 from harness.workspace import Workspace, is_workspace
@@ -107,7 +108,8 @@ def _workspace(root: Path) -> Iterator[Row]:
     yield (
         OK,
         "workspace",
-        f"{workspace.root}: {len(state.experiments):,} experiments on {state.device or 'no device yet'}",
+        f"{workspace.root}: {format_count(len(state.experiments), 'experiment')} "
+        f"on {state.device or 'no device yet'}",
     )
     yield OK, "disk", f"{shutil.disk_usage(root).free / 2**30:,.1f} GiB free"
     problem = load_problem(config.problem)

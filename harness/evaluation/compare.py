@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from harness.protocols import Progress, Runner
 from harness.results import Evaluation, Request, Timing, trimmed_mean
+from harness.units import format_count
 
 SIGNIFICANCE = 2.5  # standard errors
 MIN_GAIN = 0.0005  # of the score
@@ -166,8 +167,7 @@ def judge(
 
 def describe(comparison: Comparison) -> str:
     gain, overall = comparison.gain, comparison.overall_gain
-    wins = len(comparison.wins)
-    cases = f"{wins} {'case' if wins == 1 else 'cases'} faster, {len(comparison.losses)} slower"
+    cases = f"{format_count(len(comparison.wins), 'case')} faster, {len(comparison.losses)} slower"
     if comparison.margin:
         cases += f"; not interleaved, so the margin is a wider {comparison.margin:.1%} a case"
     if comparison.faster:

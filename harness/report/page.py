@@ -17,7 +17,7 @@ from harness.problems import load_problem
 from harness.records import Experiment
 from harness.report import charts, history
 from harness.sources import split_lines
-from harness.units import format_change, format_us
+from harness.units import format_change, format_speedup, format_us
 from harness.views import experiment, log, status, submission
 from harness.views.text import one_line, printable
 from harness.workspace import Workspace
@@ -36,7 +36,12 @@ def render(workspace: Workspace) -> str:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.filters |= {"us": format_us, "change": format_change, "line": one_line}
+    environment.filters |= {
+        "us": format_us,
+        "change": format_change,
+        "speedup": format_speedup,
+        "line": one_line,
+    }
     script, limit = _asset("page.js"), max(_ONE_DIFF, _ALL_DIFFS // max(1, len(state.experiments)))
     whole_baseline = state.champion and state.baseline.keys() == state.champion.times.keys()
     return environment.from_string(_asset("page.html")).render(

@@ -2,7 +2,7 @@
 
 from harness.nsight.ncu import DURATION, function_name
 from harness.results import Counters, DeepProfile, Evaluation, Profile
-from harness.units import format_us
+from harness.units import format_count, format_us
 from harness.views import counters
 from harness.views.text import markdown, markdown_table, one_line, table
 
@@ -88,7 +88,7 @@ def _idle(profile: Profile) -> float:
 
 
 def _totals(p: Profile) -> str:
-    launches = "1 launch" if p.launches == 1 else f"{p.launches:,} launches"
+    launches = format_count(p.launches, "launch", "launches")
     return f"{format_us(p.span_us)}, {launches}, {format_us(_idle(p))} idle; {bottleneck(p)}."
 
 

@@ -13,7 +13,7 @@ from harness.activity import Activity
 from harness.records import Experiment, Family
 from harness.spend import Usage, format_usd
 from harness.state import State
-from harness.units import format_change, format_duration, format_speedup, format_us
+from harness.units import format_change, format_count, format_duration, format_speedup, format_us
 from harness.views.submission import summary
 from harness.views.text import one_line, say, table
 from harness.workspace import Workspace
@@ -140,7 +140,9 @@ def _lines(facts: Facts) -> Iterator[str]:
     if facts["advice"] and facts["advice"]["direction"]:
         yield f"Advice    {one_line(facts['advice']['direction'], 100)}"
     verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in facts["verdicts"].items())
-    yield f"Log       {facts['experiments']:,} experiments" + (f": {verdicts}" if verdicts else "")
+    yield f"Log       {format_count(facts['experiments'], 'experiment')}" + (
+        f": {verdicts}" if verdicts else ""
+    )
     if facts["damaged_lines"]:
         yield f"Journal   damaged lines passed over: {facts['damaged_lines']}"
     if champion:

@@ -133,6 +133,7 @@ def test_a_profiler_that_hangs_is_ended_with_its_children(capture, tmp_path):
     [
         ("ncu", "echo ==ERROR== ERR_NVGPUCTRPERM; exit 1", UsageError, "may not read the GPU's counters"),
         ("ncu", "echo LibraryNotLoaded; exit 9", RunnerError, "(?s)status 9.*LibraryNotLoaded"),
+        ("ncu", "yes", RunnerError, "ncu printed over"),
         ("nsys", "echo No reports were generated", RunnerError, "made no report"),
     ],
 )

@@ -15,6 +15,7 @@ from harness.agents.drivers.program import Program, Session
 from harness.agents.tools.tool import both_ends
 from harness.config import Config
 from harness.errors import UsageError
+from harness.evaluation.processes.command import Command, started
 from harness.jobs import CutShort, Job, Outage
 from harness.redaction import redact
 from harness.sandbox import Sandbox
@@ -69,13 +70,13 @@ class Headless:
         words = wrapper + self.program.command(prompt, given / "prompt.md", job.money_left())
         session, before = Session(job, home), job.usage
         try:
-            with shell.started(words, job.scratch, self._environment(given), prompt) as process:
+            with started(words, job.scratch, self._environment(given), prompt) as process:
                 self._follow(process, session, mailbox, before)
         finally:
             self._bill(session, before)
         return session
 
-    def _follow(self, process: shell.Command, session: Session, mailbox: Mailbox, before: Usage) -> None:
+    def _follow(self, process: Command, session: Session, mailbox: Mailbox, before: Usage) -> None:
         job, rest, tail, size, looked = session.job, b"", b"", 0, time.monotonic()
         for chunk in process.output():
             *lines, rest = (rest + chunk).split(b"\n")

@@ -11,9 +11,11 @@ from harness import scratch
 from harness.agents import shell
 from harness.agents.tools.tool import MAX_RESULT, Parameter, Tool
 from harness.errors import UsageError
+from harness.evaluation.processes.command import started
 from harness.jobs import Job
 from harness.sandbox import Sandbox
 from harness.sources import is_source, split_lines
+from harness.units import format_count
 
 COMMAND_SECONDS, MAX_COMMAND_SECONDS = 120, 900
 _MAX_MATCHES, _MAX_OUTPUT_BYTES, _MAX_COMMAND_BYTES = 60, 8 << 20, 100_000
@@ -63,7 +65,7 @@ class Files:
             if shown and len(shown) + len(line) > MAX_RESULT - 100:
                 return f"{shown}[The file has {len(lines)} lines. Go on with start={number}.]"
             shown += line
-        return shown or f"[The file has {len(lines)} lines.]"
+        return shown or f"[The file has {format_count(len(lines), 'line')}.]"
 
     def search(self, text: str) -> str:
         found = []
@@ -104,7 +106,7 @@ class Files:
         seconds, variables = min(seconds, MAX_COMMAND_SECONDS), shell.environment()
         words = [*self.sandbox.wrapper([self.root, shell.cache()]), "bash", "-c", command]
         deadline, output = time.monotonic() + seconds, bytearray()
-        with self._inside("."), shell.started(words, self.root, variables) as process:
+        with self._inside("."), started(words, self.root, variables) as process:
             for chunk in process.output():
                 self.job.crew.check()
                 output += chunk

@@ -1,0 +1,62 @@
+"""Runs a command under a warden, so that nothing it starts outlives the harness."""
+
+import os
+import select
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+_POLL_SECONDS = 0.05
+_WARDEN = (
+    f"import sys; sys.path.append({str(Path(__file__).parents[3])!r}); "
+    "from harness.evaluation.processes.warden import main; main()"
+)
+
+
+class Command:
+    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
+        self._process = process
+
+    def output(self) -> Iterator[bytes]:
+        """What it prints, until it ends. While it is silent, empty chunks let the reader look up."""
+        assert self._process.stdout
+        descriptor = self._process.stdout.fileno()
+        while True:
+            if not select.select([descriptor], [], [], _POLL_SECONDS)[0]:
+                yield b""
+            elif chunk := os.read(descriptor, 1 << 16):
+                yield chunk
+            else:
+                return
+
+    @property
+    def status(self) -> int:
+        return self._process.wait()
+
+
+@contextmanager
+def started(
+    words: Sequence[str], cwd: Path, variables: Mapping[str, str], text: str = ""
+) -> Iterator[Command]:
+    """`text` is its standard input. On leaving, whatever still runs is killed."""
+    theirs, lifeline = os.pipe()
+    with open(lifeline, "wb") as held, open(theirs, "rb"), tempfile.TemporaryFile() as source:
+        source.write(text.encode(errors="replace"))
+        source.seek(0)
+        with subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _WARDEN, str(theirs), *words],
+            stdin=source,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=[theirs],
+            cwd=cwd,
+            env=variables,
+            start_new_session=True,
+        ) as process:
+            try:
+                yield Command(process)
+            finally:
+                held.close()
