@@ -1,4 +1,4 @@
-"""Calls the tiny kernel from C++, because the same steps in Python take twice as long as the kernel.
+"""Calls the tiny kernel from C++, because the same steps in Python take longer than the kernel.
 
 The extension, cuda/shortcut.cpp, is built at first use. Where that fails, the calls stay in Python.
 """

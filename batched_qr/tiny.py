@@ -16,7 +16,6 @@ class TinyRoute:
         self._h, self._tau = row_major(batch, m, n), row_major(batch, min(m, n))
 
     def geqrf(self, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """This takes the host longer than the GPU, so every call counts."""
         batch, m, n = self._shape
         empty = self._device.empty
         h, tau = empty(*self._h), empty(*self._tau)

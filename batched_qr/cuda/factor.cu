@@ -16,7 +16,8 @@ template <bool SPLIT> DEVICE void apply_ready_panels(
     const Reflectors v = {base + i, to, from_lane(reach, i)};
     todo &= todo - 1;
     fetch_v<SPLIT>(job, task, v, SPLIT && from_lane(status, i) & HAS_LO);
-    if (fetches_t() && !comes_late(task, v.panel)) fetch_t(job, panel_index(job, task.matrix, task.member, v.panel), to);
+    if (fetches_t() && !comes_late(task, v.panel))
+      fetch_t(job, panel_index(job, task.matrix, task.member, v.panel), to);
     return v;
   };
   Reflectors next;

@@ -3,18 +3,15 @@
 // R is the Cholesky factor of P^T P, with the signs that Householder would choose. If the top of P, less R,
 // has the LU factors L U, then the reflectors are the part of P U^-1 below the diagonal.
 //
-// Four warps do Cholesky, four columns a step, and four follow one step behind with LU. Lane c of the w-th
-// holds rows w, w + 4, ... of column c. Every thread factors the 4 x 4 pivot block for itself, so a step needs
-// just one barrier. Each step moves the rows up by one register: the loop stays rolled, and yet indexes no
-// register at run time.
+// Four warps do Cholesky, four columns a step, and four follow them with LU. Lane c of the w-th holds rows
+// w, w + 4, ... of column c. Every thread factors the 4 x 4 pivot block for itself, so a step needs just one
+// barrier. Each step moves the rows up by one register: the loop stays rolled, and yet indexes no register at
+// run time. Unrolled, it would wait for its instructions.
 //
 // Past the end of a pass the numbers are junk, and may overflow. So nothing flows from a column to an earlier
 // one, not even times zero.
 #pragma once
 #include "task.cuh"
-
-constexpr int STEPS = PANEL / CREW;
-constexpr int SERIAL_WARPS = WARPS < 2 * CREW ? CREW : 2 * CREW;
 
 // Columns [first, width) of the panel are still to do, and the others act as columns of I. Rounding errors grow
 // with the square of |D U^-1 e_j|, where D holds the columns' norms. A pass ends before that passes `growth`.
@@ -36,6 +33,7 @@ DEVICE void load_pivot_rows(PivotRows& x, const float (*posted)[CREW], int step,
 struct Cholesky {
   const int warp, lane, first;
   float g[STEPS], floor;
+  PivotRows r;
 
   DEVICE void start(const Pass& pass) {
     const int top = (first & -CREW) + warp;
@@ -48,11 +46,8 @@ struct Cholesky {
 
   DEVICE void post(int step) { shared().board.steps[step & 1].gram[lane][warp] = g[0]; }
 
-  DEVICE void advance(int step) {
-    auto& posted = shared().board.steps[step & 1];
-    PivotRows r;
-    float other[CREW];
-    load_pivot_rows(r, posted.gram, step, lane);
+  DEVICE void eliminate(int step) {
+    load_pivot_rows(r, shared().board.steps[step & 1].gram, step, lane);
     UNROLL for (int t = 0; t < CREW; ++t) {
       const float root = reciprocal_root(r[t][t]);
       UNROLL for (int c = t + 1; c <= OWN; ++c) {
@@ -60,17 +55,23 @@ struct Cholesky {
         UNROLL for (int i = t + 1; i < CREW && i <= c; ++i) r[c][i] = fmaf(-r[i][t], r[c][t], r[c][i]);
       }
     }
-    store_floats(posted.r[warp][lane], r[OWN]);
+  }
+
+  DEVICE void advance(int step) {
+    auto& rows = shared().board.r[warp];
+    float other[CREW];
+    store_floats(rows[lane], r[OWN]);
+    if (SERIAL_WARPS > CREW && lane >> 3 == warp) store_floats(shared().board.handed[step][lane], r[OWN]);
     __syncwarp();
     UNROLL for (int k = 1; k < STEPS; ++k) {
-      load_floats(other, (posted.r[warp] + CREW * step + warp)[CREW * k]);
+      load_floats(other, (rows + CREW * step + warp)[CREW * k]);
       g[k - 1] = g[k];
       UNROLL for (int t = 0; t < CREW; ++t) g[k - 1] = fmaf(-other[t], r[OWN][t], g[k - 1]);
     }
     const int row = CREW * step + warp;
-    const float entry = posted.r[warp][lane][warp];
+    const float entry = rows[lane][warp];
     if (row >= first && row <= lane) shared().own.r[row][lane] = entry;
-    if (lane == row) posted.sound[warp] = entry * entry > floor;  // a pivot under its floor is sure to end the pass
+    if (lane == row) shared().board.sound[row] = entry * entry > floor;  // or else the pass is sure to end
   }
 };
 
@@ -100,7 +101,7 @@ struct LowerUpper {
     PivotRows r, u;
     float inverse[CREW], column[STEPS];
     load_pivot_rows(u, posted.top, step, lane);
-    load_pivot_rows(r, posted.r[warp], step, lane);
+    load_pivot_rows(r, SERIAL_WARPS > CREW ? shared().board.handed[step] : shared().board.r[warp], step, lane);
     UNROLL for (int t = 0; t < CREW; ++t) {
       const float sign = copysignf(1.f, u[t][t]);
       inverse[t] = reciprocal(fmaf(sign, r[t][t], u[t][t]));
@@ -136,23 +137,30 @@ struct LowerUpper {
 };
 
 // A thread block with few warps gives them both jobs.
-template <bool CHOLESKY, bool LU> DEVICE void factor_square(const Pass& pass, int warp) {
+template <bool CHOLESKY, bool LU> OUT_OF_LINE void factor_square(const Pass pass) {
+  hold_ids();
+  const int warp = warp_id() % CREW;
   Cholesky cholesky = {warp, lane_id(), pass.first};
   LowerUpper lu = {warp, lane_id()};
   if (CHOLESKY) cholesky.start(pass);
   if (LU) lu.start(pass);
   const int first = pass.first >> 2;
   int step = first;
+  auto sound = [&](int of) { return shared().board.sound[CREW * of + (lu.lane & 3)]; };
   ROLLED for (bool more = true; more; ++step) {
     if (CHOLESKY) cholesky.post(step);
-    if (LU && step > first) lu.post(step - 1);
-    sync_warps<SERIAL_WARPS>();
-    const bool sound = step == first || shared().board.steps[~step & 1].sound[cholesky.lane & 3];
-    if (CHOLESKY && CREW * step < pass.width) cholesky.advance(step);
-    if (LU && step > first) lu.advance(step - 1);
-    more = CREW * step < pass.width && __all_sync(ALL_LANES, sound);
+    if (LU) lu.post(step);
+    if (CHOLESKY) sync_warps<CREW>();
+    else take_over(step);
+    const bool may_go = !CHOLESKY || step == first || sound(step - 1), goes_on = CHOLESKY || sound(step);
+    if (CHOLESKY) cholesky.eliminate(step);
+    if (CHOLESKY && !__all_sync(ALL_LANES, may_go)) break;
+    if (CHOLESKY) cholesky.advance(step);
+    if (!LU) hand_over(step);
+    if (LU) lu.advance(step);
+    more = CREW * (step + 1) < pass.width && (CHOLESKY || __all_sync(ALL_LANES, goes_on));
   }
-  if (LU) lu.finish(step - 1);
+  if (LU) lu.finish(step);
 }
 
 DEVICE int pass_end(const Pass& pass) {

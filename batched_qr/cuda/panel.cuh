@@ -4,26 +4,15 @@
 // other columns, and the next pass goes on from there. A pass of one column is plain Householder, so every
 // pass advances. Finished rows move out to `own.r`, and finished columns hold V_SCALE V.
 #pragma once
+#include "boost.cuh"
 #include "gram.cuh"
 #include "reflect.cuh"
 #include "separate.cuh"
 #include "triangle.cuh"
 
-// A column whose remainder has shrunk is boosted by a power of two, back into FP16's range. What is still
-// faint when its room is used up is negligible, and a unit vector stands in for it.
-constexpr float STAND_IN = 1 << (NORM_EXPONENT - 1);
-constexpr float FAINT = 64.f;  // a squared norm
-constexpr float UNSEEN = 0x1p-30f;  // what FP16 may have lost of one
-
 constexpr u32 V_ONE = 0x6c00;  // V_SCALE as FP16
 
 template <bool SPLIT> constexpr u32 STORED_V = HAS_V | (SPLIT ? HAS_LO : 0);
-
-// What each lane knows of the column of its own number.
-struct Boost {
-  int room;
-  float restore;
-};
 
 // Leaves P^T P in `total`, and the top of P in `own.top`.
 template <bool SPLIT> DEVICE void gram_matrix(const Block& c, const Task& task, u32 reach, Team& team) {
@@ -52,47 +41,6 @@ template <bool SPLIT> DEVICE void gram_matrix(const Block& c, const Task& task, 
   __syncthreads();
 }
 
-// Brings `total` and `own.top` up to date with new stand-ins, whose products with P are rows of its top.
-DEVICE void enter_stand_ins(u32 columns) {
-  const int lane = lane_id();
-  const bool own = columns >> lane & 1;
-  auto& top = shared().own.top;
-  __syncthreads();
-  UNROLL for (int k = 0; k < PANEL; k += WARPS)
-    if (const int row = k + warp_id(); row < PANEL) {
-      const bool other = columns >> row & 1;
-      const float unit = row == lane ? STAND_IN : 0.f;
-      if (own) top[row][lane] = unit;
-      if (own | other) shared().total[row][lane] = STAND_IN * (other ? top[row][lane] : top[lane][row]);
-    }
-  __syncthreads();
-}
-
-// Returns whether the Gram matrix must be summed again.
-DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pass& pass, Boost& boost) {
-  const int lane = lane_id();
-  const float square = shared().total[lane][lane];
-  const bool faint = pass.covers(lane) && square < FAINT;
-  const u32 changed = __ballot_sync(ALL_LANES, faint);
-  if (!changed) return false;
-  const int step = faint ? min(NORM_EXPONENT - 2 - exponent_of(square) / 2, boost.room) : 0;
-  const float factor = faint && (square + UNSEEN) * power_of_two(2 * step) <= FAINT ? 0.f : power_of_two(step);
-  boost.room = factor == 0.f ? 0 : boost.room - step;
-  boost.restore = factor == 0.f ? 0.f : boost.restore * power_of_two(-step);
-  const int diagonal = task.in_diagonal_warp() ? tile_column(0) - 16 * warp_id() - tile_row(0) : PANEL;
-  UNROLL for (int q = 0; q < 4; ++q) {
-    const float mine = from_lane(factor, tile_column(q));
-    UNROLL for (int r = 0; r < 4; ++r) {
-      UNROLL for (int i = 0; i < TILES; ++i)
-        if (reach >> i & 1) c[i].x[q][r] *= mine;
-      if (mine == 0.f && diagonal + q == 8 * (r >> 1) + (r & 1)) c[0].x[q][r] = STAND_IN;
-    }
-  }
-  if (__any_sync(ALL_LANES, faint && factor != 0.f)) return true;
-  enter_stand_ins(changed);
-  return false;
-}
-
 // A pass's errors are relative to what is left of the columns, so the less is left, the more they may grow.
 constexpr float LEAST_GROWTH = 3.f, MOST_GROWTH = 1000.f;
 DEVICE float allowed_growth(const Pass& pass, float restore) {
@@ -101,19 +49,6 @@ DEVICE float allowed_growth(const Pass& pass, float restore) {
   const float most = __uint_as_float(__reduce_max_sync(ALL_LANES, __float_as_uint(left)));
   const float shrunk = power_of_two(NORM_EXPONENT - 1) * reciprocal_root(fmaxf(most, 1.f));
   return fminf(fmaxf(shared().care.growth * fmaxf(shrunk, 1.f), LEAST_GROWTH), MOST_GROWTH);
-}
-
-// Returns the columns that `y` now separates from their neighbours, if any.
-DEVICE u32 separate_once(const Pass& pass, Boost& boost) {
-  if (from_lane(shared().separated_at, 0) >= 0) return 0;
-  __syncthreads();
-  if (warp_id() == 0) plan_separation(pass, boost.restore);
-  __syncthreads();
-  const u32 dependent = from_lane(shared().dependent, 0);
-  // What is dropped of the other columns would now be missing in these too, which may be far larger.
-  if (dependent && !(dependent >> lane_id() & 1) && boost.restore != 0.f)
-    boost.room = MOST_ROOM + exponent_of(boost.restore);
-  return dependent;
 }
 
 // The chosen columns become those of P times the transpose of `y`. Of V, only the part below the diagonal is of use.
@@ -199,7 +134,9 @@ DEVICE void finish_pass(const Job& job, const Task& task, Team& team, const Pass
   t.store(shared().own.t, row, lane & 3);
   // With nothing below the diagonal there is no reflection, as in LAPACK, so the row keeps its sign.
   const u32 negated = shared().negated ^ ~live;
-  const u32 fresh = (ALL_LANES << pass.first & ALL_LANES >> (PANEL - 1 - lane)) >> warp_id(), flips = negated >> warp_id();
+  // Below the diagonal lie the multiples of separate.cuh.
+  const u32 fresh = (ALL_LANES << pass.first & ALL_LANES >> (PANEL - 1 - lane)) >> warp_id();
+  const u32 flips = negated >> warp_id();
   float* column = shared().own.r[warp_id()] + lane;
   UNROLL for (int k = 0; k < PANEL; k += CREW)
     column[PANEL * k] *= !(fresh >> k & 1) ? 1.f : flips >> k & 1 ? -restore : restore;
@@ -229,8 +166,8 @@ template <bool SPLIT> DEVICE void factor_panel(Block& c, const Job& job, const T
     if (boost_faint_columns(c, task, reach, pass, boost)) continue;
     pass.growth = allowed_growth(pass, boost.restore);
     forget_addresses();
-    if (warp_id() < CREW) factor_square<true, SERIAL_WARPS == CREW>(pass, warp_id());
-    else if (warp_id() < SERIAL_WARPS) factor_square<false, true>(pass, warp_id() - CREW);
+    if (warp_id() < CREW) factor_square<true, SERIAL_WARPS == CREW>(pass);
+    else if (warp_id() < SERIAL_WARPS) factor_square<false, true>(pass);
     __syncthreads();
     forget_addresses();
     const int end = pass_end(pass);

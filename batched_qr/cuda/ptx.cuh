@@ -6,7 +6,7 @@ using u64 = unsigned long long;
 using i64 = long long;
 
 #define DEVICE __device__ __forceinline__
-#define OUT_OF_LINE __device__ __noinline__
+#define OUT_OF_LINE __device__ __noinline__  // both precisions share one copy, which spares the instruction cache
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 
@@ -105,7 +105,8 @@ DEVICE u32 transpose_block(u32 word) {
 
 // x -= a b, with no branch around it.
 DEVICE void subtract_if(bool wanted, float& x, float a, float b) {
-  asm("{.reg .pred p; setp.ne.u32 p, %3, 0; @p fma.rn.f32 %0, %1, %2, %0;}" : "+f"(x) : "f"(-a), "f"(b), "r"(u32(wanted)));
+  asm("{.reg .pred p; setp.ne.u32 p, %3, 0; @p fma.rn.f32 %0, %1, %2, %0;}"
+      : "+f"(x) : "f"(-a), "f"(b), "r"(u32(wanted)));
 }
 
 // A store with no branch around it, of data that will not be read again soon.
@@ -129,6 +130,10 @@ template <int PENDING> DEVICE void await_copies() {
 template <int COUNT> DEVICE void sync_warps() {
   asm volatile("bar.sync %0, %1;" ::"n"(COUNT / 4), "n"(32 * COUNT) : "memory");
 }
+
+// Four warps hand a step over to four others, and only those wait. Each step has a barrier of its own.
+DEVICE void hand_over(int step) { asm volatile("bar.arrive %0, 256;" ::"r"(3 + step) : "memory"); }
+DEVICE void take_over(int step) { asm volatile("bar.sync %0, 256;" ::"r"(3 + step) : "memory"); }
 
 // Lets the next kernel start, and waits until the one ahead has ended and its writes show. A kernel that was
 // launched to start early must neither load nor store before this.

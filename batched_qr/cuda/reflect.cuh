@@ -111,7 +111,8 @@ template <bool SPLIT> DEVICE void update(Block& c, const Reflectors& v) {
 // Multiplies by the panel's Q^T, or by its Q to go BACKWARD. Going forward, members leave as the panels pass them.
 // If T is `late`, the warps that fetch it call bring_t() while the crew sums W.
 template <bool SPLIT, bool BACKWARD = false, class Extent = Whole, class Bring = Nothing>
-DEVICE void reflect(Block& c, const Reflectors& v, Team& team, Extent extent = {}, bool late = false, Bring bring_t = {}) {
+DEVICE void reflect(
+    Block& c, const Reflectors& v, Team& team, Extent extent = {}, bool late = false, Bring bring_t = {}) {
   if (SPLIT) forget_addresses();
   project<SPLIT>(c, v);
   __syncthreads();

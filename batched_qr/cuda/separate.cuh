@@ -1,12 +1,12 @@
 // Each column that depends on its neighbours would end a pass. So where a panel has several, each is replaced by
 // what is left of it beside the earlier columns that do not. That is P M for a triangular M, which has the same Q
-// as P, and R is multiplied back at the end. Nothing is thrown away here, so a poor M costs time and no accuracy.
+// as P, and R is multiplied back at the end. Nothing is thrown away here, so a poor M only costs time.
 //
 // The multiples that were taken away wait below the diagonal of `own.r`, turned by half a circle.
 #pragma once
-#include "gram.cuh"
+#include "boost.cuh"
 
-constexpr float DEPENDENT_GROWTH = 64.f;  // as in gram.cuh
+constexpr float DEPENDENT_GROWTH = 64.f;  // a column whose growth, as in gram.cuh, is over this
 constexpr int FEWEST_DEPENDENT = 3;
 constexpr float MOST_MULTIPLES = 2.f;  // their sum of squares, for unit columns: errors in those columns grow by it
 
@@ -21,7 +21,8 @@ DEVICE float subtract_column(float* own, const float* other, float factor) {
   ROLLED for (int first = 0; first < PANEL; first += 16) {
     float x[16], y[16];
     load_floats(x, own + first), load_floats(y, other + first);
-    UNROLL for (int i = 0; i < 16; ++i) x[i] = fmaf(-factor, y[i], x[i]), squares[i & 1] = fmaf(x[i], x[i], squares[i & 1]);
+    UNROLL for (int i = 0; i < 16; ++i)
+      x[i] = fmaf(-factor, y[i], x[i]), squares[i & 1] = fmaf(x[i], x[i], squares[i & 1]);
     store_floats(own + first, x);
   }
   return squares[0] + squares[1];
@@ -75,6 +76,19 @@ OUT_OF_LINE void plan_separation(const Pass pass, float restore) {
     }
     RowQuarter(m).store(shared().y, lane, q);
   }
+}
+
+// Returns the columns that `y` now separates from their neighbours, if any.
+DEVICE u32 separate_once(const Pass& pass, Boost& boost) {
+  if (from_lane(shared().separated_at, 0) >= 0) return 0;
+  __syncthreads();
+  if (warp_id() == 0) plan_separation(pass, boost.restore);
+  __syncthreads();
+  const u32 dependent = from_lane(shared().dependent, 0);
+  // What is dropped of the other columns would now be missing in these too, which may be far larger.
+  if (dependent && !(dependent >> lane_id() & 1) && boost.restore != 0.f)
+    boost.room = MOST_ROOM + exponent_of(boost.restore);
+  return dependent;
 }
 
 // Gives the rows of R that belong to P M their multiples back.

@@ -68,7 +68,7 @@ PyObject* pair_of(const at::TensorBase& h, const at::TensorBase& tau) {
   return pair;
 }
 
-// Both lie in one allocation, because a second costs the host a sixth of a call.
+// Both lie in one allocation, because a second would make the host slower than the kernel.
 std::pair<at::TensorBase, at::TensorBase> new_outputs(int64_t batch, int64_t m, int64_t n, c10::Device device) {
   const int64_t steps = std::min(m, n);
   auto h = at::detail::ALLOCATE({batch * (m * n + steps)}, c10::TensorOptions(device).dtype(c10::kFloat));

@@ -40,13 +40,15 @@ struct Job {
   float fp16_limit, drop_limit, growth_budget;  // see columns.cuh
 };
 
-// What the warps of gram.cuh tell each other.
+// What the warps of gram.cuh tell each other. Where Cholesky has warps of its own, they may run far ahead.
+constexpr int STEPS = PANEL / CREW, SERIAL_WARPS = WARPS < 2 * CREW ? CREW : 2 * CREW;
 struct Board {
   struct {
     float gram[PANEL][CREW], top[PANEL][CREW], columns[CREW][CREW][PANEL / CREW];
-    float r[CREW][2 * PANEL][CREW];  // the second half is junk, for idle registers
-    int sound[CREW];
   } steps[2];
+  float r[CREW][2 * PANEL][CREW];  // each warp's copy of a step's rows; the second half is junk, for idle registers
+  float handed[STEPS][PANEL][CREW];
+  int sound[PANEL];
   float inverse[CREW][PANEL];
 };
 

@@ -50,7 +50,7 @@ struct Channel {
 };
 
 // Four warps carry the top of a panel to the other members, beside the crew if there are enough.
-constexpr int FIRST_COURIER = WARPS < 2 * CREW ? 0 : CREW;
+constexpr int FIRST_COURIER = SERIAL_WARPS - CREW;
 
 struct Team {
   Channel sums, tops;

@@ -12,7 +12,8 @@ DEVICE float own_tau() {
 }
 
 // The rows of T are independent. Four lanes of the crew share one, and advance by four columns a step.
-DEVICE RowQuarter triangle_row(int row, float tau) {
+OUT_OF_LINE RowQuarter triangle_row(int row, float tau) {
+  hold_ids();
   const int lane = lane_id(), place = lane & 3;
   float* taus = shared().taus[warp_id()];
   taus[lane] = tau * SQUARE_UNSCALE;

@@ -48,7 +48,7 @@ struct Fiber {
 struct ThreadBlock {
   unsigned index;
   int running = 0;
-  Barrier all, named[3];
+  Barrier all, named[16];
   std::vector<Warp> warps;
   std::vector<Fiber> fibers;
   unsigned char* shared = nullptr;

@@ -109,6 +109,14 @@ template <int COUNT> void sync_warps() {
   emulator::arrive(emulator::self->block->named[COUNT / 4], 32 * COUNT, [] { ++emulator::progress; });
 }
 
+inline void take_over(int step) { emulator::arrive(emulator::self->block->named[3 + step], 256, [] { ++emulator::progress; }); }
+
+inline void hand_over(int step) {
+  auto& barrier = emulator::self->block->named[3 + step];
+  if (barrier.arrived == 255) take_over(step);
+  else ++barrier.arrived;
+}
+
 // Each lane gives some words; `work` fills every lane's results; each lane gets its own.
 template <class Work, class... Words> const u64* collective(Work work, Words... words) {
   auto& warp = emulator::self->block->warps[thread_id() / 32];

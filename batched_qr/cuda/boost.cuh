@@ -1,0 +1,56 @@
+// A column whose remainder has shrunk is boosted by a power of two, back into FP16's range. What is still
+// faint when its room is used up is negligible, and a unit vector stands in for it.
+#pragma once
+#include "gram.cuh"
+
+constexpr float STAND_IN = 1 << (NORM_EXPONENT - 1);
+constexpr float FAINT = 64.f;  // a squared norm
+constexpr float UNSEEN = 0x1p-30f;  // what FP16 may have lost of one
+
+// What each lane knows of the column of its own number.
+struct Boost {
+  int room;       // how many more doublings it may take
+  float restore;  // undoes those so far; zero for a stand-in
+};
+
+// Brings `total` and `own.top` up to date with new stand-ins, whose products with P are rows of its top.
+DEVICE void enter_stand_ins(u32 columns) {
+  const int lane = lane_id();
+  const bool own = columns >> lane & 1;
+  auto& top = shared().own.top;
+  __syncthreads();
+  UNROLL for (int k = 0; k < PANEL; k += WARPS)
+    if (const int row = k + warp_id(); row < PANEL) {
+      const bool other = columns >> row & 1;
+      const float unit = row == lane ? STAND_IN : 0.f;
+      if (own) top[row][lane] = unit;
+      if (own | other) shared().total[row][lane] = STAND_IN * (other ? top[row][lane] : top[lane][row]);
+    }
+  __syncthreads();
+}
+
+// Returns whether the Gram matrix must be summed again.
+DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pass& pass, Boost& boost) {
+  const int lane = lane_id();
+  const float square = shared().total[lane][lane];
+  const bool faint = pass.covers(lane) && square < FAINT;
+  const u32 changed = __ballot_sync(ALL_LANES, faint);
+  if (!changed) return false;
+  const int step = faint ? min(NORM_EXPONENT - 2 - exponent_of(square) / 2, boost.room) : 0;
+  const float factor = faint && (square + UNSEEN) * power_of_two(2 * step) <= FAINT ? 0.f : power_of_two(step);
+  boost.room = factor == 0.f ? 0 : boost.room - step;
+  boost.restore = factor == 0.f ? 0.f : boost.restore * power_of_two(-step);
+  // How far the diagonal lies below this lane's first row, at its first column
+  const int diagonal = task.in_diagonal_warp() ? tile_column(0) - 16 * warp_id() - tile_row(0) : PANEL;
+  UNROLL for (int q = 0; q < 4; ++q) {
+    const float mine = from_lane(factor, tile_column(q));
+    UNROLL for (int r = 0; r < 4; ++r) {
+      UNROLL for (int i = 0; i < TILES; ++i)
+        if (reach >> i & 1) c[i].x[q][r] *= mine;
+      if (mine == 0.f && diagonal + q == 8 * (r >> 1) + (r & 1)) c[0].x[q][r] = STAND_IN;
+    }
+  }
+  if (__any_sync(ALL_LANES, faint && factor != 0.f)) return true;
+  enter_stand_ins(changed);
+  return false;
+}
