@@ -26,6 +26,10 @@ from harness.workspace import Workspace, is_workspace
 OK, ABSENT, BROKEN = "ok", "absent", "BROKEN"
 Row = tuple[str, str, str]
 
+_COMPILERS = {
+    "nvcc": "only kernels that use load_inline need it",
+    "c++": "without it, the QR kernel is slower on small matrices",
+}
 _PACKAGES = {
     "torch": (BROKEN, "nothing can be evaluated: pip install torch"),
     "triton": (ABSENT, "Triton kernels need it; CUDA builds of torch bring it"),
@@ -54,8 +58,8 @@ def _tools() -> Iterator[Row]:
             yield OK, name, metadata.version(name)
         except metadata.PackageNotFoundError:
             yield severity, name, remedy
-    nvcc = shutil.which("nvcc")
-    yield (OK, "nvcc", nvcc) if nvcc else (ABSENT, "nvcc", "only kernels that use load_inline need it")
+    for name, use in _COMPILERS.items():
+        yield (OK, name, path) if (path := shutil.which(name)) else (ABSENT, name, use)
     yield OK, "cache", str(default_cache())
 
 

@@ -13,12 +13,14 @@ from pathlib import Path
 
 import pytest
 
+from harness.config import Config
 from harness.errors import RunnerError, UsageError
 from harness.nsight import ncu
 from harness.nsight.capture import Capture
 from harness.problems import load_problem
 from harness.results import Counters, Device, Evaluation, KernelTime, Limits, Profile, Request
 from harness.runners import make_runner
+from harness.sandbox import open_sandbox
 from harness.views import counters
 from harness.views.profile import findings, markdown_digest, text_digest
 
@@ -32,12 +34,12 @@ TRACE = Profile(CASE, 10.0, 10.0, 1)
 def capture(tmp_path, monkeypatch):
     """Takes a profile with a shell script in the tool's place."""
 
-    def take(tool, script, source="", **limits):
+    def take(tool, script, source="", wrapper=(), **limits):
         (path := tmp_path / tool).write_text(f"#!/bin/sh\n{script}\n")
         path.chmod(0o755)
         monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
         request = Request(PROBLEM.spec, source, tool=tool, limits=Limits(**limits))
-        return Capture(request, "cpu", tmp_path / "cache").take(TRACE)
+        return Capture(request, "cpu", tmp_path / "cache", None, wrapper).take(TRACE)
 
     return take
 
@@ -120,6 +122,17 @@ def test_ncu_runs_the_file_twice_without_secrets(capture, tmp_path, monkeypatch)
     assert findings(evaluation)[CASE.name].endswith("scale is bound by bandwidth of DRAM")
     assert "| occupancy | 47% of a possible 50% |" in markdown_digest("it", evaluation)
     assert list((tmp_path / "cache/running").iterdir()) == []
+
+
+def test_a_sandboxed_profiler_has_its_folder_and_a_place_for_its_lock(capture, tmp_path):
+    sandbox = open_sandbox(tmp_path, Config())
+    if sandbox.lack:
+        pytest.skip(sandbox.lack)
+    (cache := tmp_path / "cache").mkdir()
+    (tool := tmp_path / "ncu").touch()
+    wrapper = sandbox.wrapper([cache], [tool])
+    with pytest.raises(RunnerError, match="status 7"):
+        capture("ncu", 'touch "$TMPDIR/lock" && test -f submission.py && exit 7', wrapper=wrapper)
 
 
 def test_a_profiler_that_hangs_is_ended_with_its_children(capture, tmp_path):
