@@ -6,15 +6,22 @@ import contextlib
 import ctypes
 import functools
 import hashlib
+import importlib.util
 import math
 import os
+import shlex
 import struct
+import subprocess
 import sys
+import sysconfig
 import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -93,10 +100,67 @@ def _factor_panel(panel: torch.Tensor, tau: torch.Tensor) -> None:
 
 # ====================================================================================================
 # batched_qr/sources.py
-# The CUDA sources, by file name.
+# The CUDA and C++ sources, by file name.
 # ====================================================================================================
 
 SOURCES = {
+    'boost.cuh': r"""// A column whose remainder has shrunk is boosted by a power of two, back into FP16's range. What is still
+// faint when its room is used up is negligible, and a unit vector stands in for it.
+#pragma once
+#include "gram.cuh"
+
+constexpr float STAND_IN = 1 << (NORM_EXPONENT - 1);
+constexpr float FAINT = 64.f;  // a squared norm
+constexpr float UNSEEN = 0x1p-30f;  // what FP16 may have lost of one
+
+// What each lane knows of the column of its own number.
+struct Boost {
+  int room;       // how many more doublings it may take
+  float restore;  // undoes those so far; zero for a stand-in
+};
+
+// Brings `total` and `own.top` up to date with new stand-ins, whose products with P are rows of its top.
+DEVICE void enter_stand_ins(u32 columns) {
+  const int lane = lane_id();
+  const bool own = columns >> lane & 1;
+  auto& top = shared().own.top;
+  __syncthreads();
+  UNROLL for (int k = 0; k < PANEL; k += WARPS)
+    if (const int row = k + warp_id(); row < PANEL) {
+      const bool other = columns >> row & 1;
+      const float unit = row == lane ? STAND_IN : 0.f;
+      if (own) top[row][lane] = unit;
+      if (own | other) shared().total[row][lane] = STAND_IN * (other ? top[row][lane] : top[lane][row]);
+    }
+  __syncthreads();
+}
+
+// Returns whether the Gram matrix must be summed again.
+DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pass& pass, Boost& boost) {
+  const int lane = lane_id();
+  const float square = shared().total[lane][lane];
+  const bool faint = pass.covers(lane) && square < FAINT;
+  const u32 changed = __ballot_sync(ALL_LANES, faint);
+  if (!changed) return false;
+  const int step = faint ? min(NORM_EXPONENT - 2 - exponent_of(square) / 2, boost.room) : 0;
+  const float factor = faint && (square + UNSEEN) * power_of_two(2 * step) <= FAINT ? 0.f : power_of_two(step);
+  boost.room = factor == 0.f ? 0 : boost.room - step;
+  boost.restore = factor == 0.f ? 0.f : boost.restore * power_of_two(-step);
+  // How far the diagonal lies below this lane's first row, at its first column
+  const int diagonal = task.in_diagonal_warp() ? tile_column(0) - 16 * warp_id() - tile_row(0) : PANEL;
+  UNROLL for (int q = 0; q < 4; ++q) {
+    const float mine = from_lane(factor, tile_column(q));
+    UNROLL for (int r = 0; r < 4; ++r) {
+      UNROLL for (int i = 0; i < TILES; ++i)
+        if (reach >> i & 1) c[i].x[q][r] *= mine;
+      if (mine == 0.f && diagonal + q == 8 * (r >> 1) + (r & 1)) c[0].x[q][r] = STAND_IN;
+    }
+  }
+  if (__any_sync(ALL_LANES, faint && factor != 0.f)) return true;
+  enter_stand_ins(changed);
+  return false;
+}
+""",
     'columns.cuh': r"""// Brings a task's columns into registers, measures them, and takes them out again.
 #pragma once
 #include "team.cuh"
@@ -245,7 +309,7 @@ DEVICE float quotient(double a, double b) {
 // How much care a task's columns need. The tolerance is a multiple of the matrix's 1-norm, which is at least
 // that of the columns up to these. An error of relative size e in these columns has a 1-norm of at most
 // e sqrt(m) times their largest 2-norm. `risk` is the ratio of the two, so it errs on the safe side.
-DEVICE Care judge(double2 norms, const Job& job, const Task& task) {
+DEVICE void judge(double2 norms, const Job& job, const Task& task) {
   const u32 own = __reduce_max_sync(ALL_LANES, upper_word(norms.x)), square = upper_word(norms.y);
   if (thread_id() == 0 && task.member == 0)
     store_relaxed(job.norms + i64(task.matrix) * job.blocks + task.block, own + 1);
@@ -254,18 +318,19 @@ DEVICE Care judge(double2 norms, const Job& job, const Task& task) {
   const float risk = sqrtf(job.m * quotient(norms.y, norm * norm));
   // Where a few entries make up a column, their roundings do not average out.
   const float spikiness = 1.f + fminf(4.f * quotient(norms.y, norms.x * norms.x), 0.6f);
-  Care care;
-  care.finite = leading < INFINITE;
-  care.negligible = own == 0 || __all_sync(ALL_LANES, risk < job.drop_limit);
-  care.split = !__all_sync(ALL_LANES, risk * spikiness < job.fp16_limit);
+  const bool negligible = own == 0 || __all_sync(ALL_LANES, risk < job.drop_limit);
+  const bool split = !__all_sync(ALL_LANES, risk * spikiness < job.fp16_limit);
   const float largest = __uint_as_float(__reduce_max_sync(ALL_LANES, __float_as_uint(risk)));
-  care.growth = (care.split ? 4.f : 1.f) * job.growth_budget / largest;  // FP16 has left its share unused
-  care.is_zero = square == 0;
-  care.exponent = care.is_zero ? 0 : NORM_EXPONENT - 1 - ((int(square >> 20) - 1023) >> 1);
-  return care;
+  Care& care = shared().care;
+  care.exponent[lane_id()] = square ? NORM_EXPONENT - 1 - ((int(square >> 20) - 1023) >> 1) : 0;
+  care.room[lane_id()] = square ? min(max(exponent_of(risk * reciprocal(job.drop_limit)) - 7, 0), MOST_ROOM) : 0;
+  if (lane_id()) return;
+  care.finite = leading < INFINITE, care.negligible = negligible, care.split = split;
+  care.growth = (split ? 4.f : 1.f) * job.growth_budget / largest;  // FP16 has left its share unused
 }
 
-DEVICE Care assess(const Block& c, const Job& job, const Task& task, Team& team) {
+// Fills in `care`.
+DEVICE void assess(const Block& c, const Job& job, const Task& task, Team& team) {
   double2 part = partial_norms<false>(c);
   const bool in_range = part.x == 0. || (part.x > 0x1p-45 && part.x < 0x1p60);  // or else squares were lost
   if (!__all_sync(ALL_LANES, in_range)) part = partial_norms<true>(c);
@@ -274,14 +339,9 @@ DEVICE Care assess(const Block& c, const Job& job, const Task& task, Team& team)
   if (warp_id() == WARPS - 1) prefetch_columns(job, task.ticket);
   if (warp_id() < (TEAMS ? CREW : 1)) {
     const double2 norms = column_norms(team);
-    if (warp_id() == 0) shared().care[lane_id()] = judge(norms, job, task);
+    if (warp_id() == 0) judge(norms, job, task);
   }
   __syncthreads();
-  Care care = shared().care[lane_id()];
-  care.finite = __all_sync(ALL_LANES, care.finite);  // tells the compiler that all lanes agree
-  care.negligible = __all_sync(ALL_LANES, care.negligible);
-  care.split = __all_sync(ALL_LANES, care.split);
-  return care;
 }
 """,
     'factor.cu': r"""// Left-looking blocked Householder QR of a whole batch, in one launch.
@@ -291,6 +351,9 @@ DEVICE Care assess(const Block& c, const Job& job, const Task& task, Team& team)
 #include "columns.cuh"
 #include "panel.cuh"
 
+// All members of a team must choose the same panels, whenever they look. So the choice rests on what cannot change.
+DEVICE bool comes_late(const Task& task, int panel) { return EAGER && panel == task.block - 1; }
+
 // Applies the panels base + i for each bit i of `todo`. Lane i holds that panel's `reach` and `status`.
 template <bool SPLIT> DEVICE void apply_ready_panels(
     Block& c, const Job& job, const Task& task, Team& team, int base, u32 todo, u32 reach, u32 status, int& side) {
@@ -298,7 +361,9 @@ template <bool SPLIT> DEVICE void apply_ready_panels(
     const int i = __ffs(todo) - 1;
     const Reflectors v = {base + i, to, from_lane(reach, i)};
     todo &= todo - 1;
-    fetch_panel<SPLIT>(job, task, task.member, v, SPLIT && from_lane(status, i) & HAS_LO);
+    fetch_v<SPLIT>(job, task, v, SPLIT && from_lane(status, i) & HAS_LO);
+    if (fetches_t() && !comes_late(task, v.panel))
+      fetch_t(job, panel_index(job, task.matrix, task.member, v.panel), to);
     return v;
   };
   Reflectors next;
@@ -312,7 +377,13 @@ template <bool SPLIT> DEVICE void apply_ready_panels(
     commit_copies();
     await_copies<SPLIT ? 0 : 1>();
     __syncwarp();
-    reflect<SPLIT>(c, v, team);
+    reflect<SPLIT>(c, v, team, Whole{}, comes_late(task, v.panel), [&] {
+      const u32 index = panel_index(job, task.matrix, task.member, v.panel);
+      while (__any_sync(ALL_LANES, !(load_acquire(job.status + index) & READY))) {}
+      fetch_t(job, index, v.side);
+      commit_copies();
+      await_copies<0>();
+    });
   } while (more);
 }
 
@@ -322,13 +393,14 @@ template <bool SPLIT> DEVICE void apply_earlier_panels(Block& c, const Job& job,
   ROLLED for (int base = 0, ready; base < count; base += ready) {
     const int lane = lane_id(), panel = min(base + lane, count - 1);
     const u32 *word = job.status + panel_index(job, task.matrix, task.member, panel), reach = task.reach(job, panel);
+    const bool late = comes_late(task, panel);
     u32 status, waiting;
     do {
       status = load_acquire(word);
-      waiting = __ballot_sync(ALL_LANES, !status);
+      waiting = __ballot_sync(ALL_LANES, !(status & (late ? READY | HAS_V : READY)));
     } while (waiting & 1);
     ready = min(waiting ? __ffs(waiting) - 1 : 32, count - base);
-    if (const u32 todo = __ballot_sync(ALL_LANES, lane < ready && status & LIVE))
+    if (const u32 todo = __ballot_sync(ALL_LANES, lane < ready && status & (late ? HAS_V : LIVE)))
       apply_ready_panels<SPLIT>(c, job, task, team, base, todo, reach, status, side);
   }
 }
@@ -346,16 +418,16 @@ DEVICE void fill(const Job& job, const Task& task, float value) {
   fill_columns(job, task, value);
 }
 
-template <bool SPLIT> DEVICE void work(Block& c, const Job& job, const Task& task, Team& team, const Care& care) {
+template <bool SPLIT> DEVICE void work(Block& c, const Job& job, const Task& task, Team& team) {
   forget_addresses();
   apply_earlier_panels<SPLIT>(c, job, task, team);
   const bool factors = has_panel(job, task);
-  if (factors) factor_panel<SPLIT>(c, job, task, team, care.growth, care.is_zero);
+  if (factors) factor_panel<SPLIT>(c, job, task, team);
   else team.leave();
 
   forget_addresses();
   const u32 holds_v = factors ? task.reach(job, task.block) : 0;
-  const ColumnScales undo(-care.exponent);
+  const ColumnScales undo(-shared().care.exponent[lane_id()]);
   store_columns(job, task, [&](int i) {
     Tile tile = c[i];
     if (holds_v >> i & 1) tile = rounded<SPLIT>(tile, 1 / V_SCALE);
@@ -375,12 +447,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) factor(const Job
   Team team(job, task);
   Block c;
   load_columns(c, job, task);
-  const Care care = assess(c, job, task, team);
-  if (!care.finite || care.negligible) return fill(job, task, care.finite ? 0.f : not_a_number());
-  const ColumnScales scales(care.exponent);
+  assess(c, job, task, team);
+  const Care& care = shared().care;
+  // A vote tells the compiler that all lanes agree.
+  if (__all_sync(ALL_LANES, !care.finite || care.negligible))
+    return fill(job, task, care.finite ? 0.f : not_a_number());
+  const ColumnScales scales(care.exponent[lane_id()]);
   UNROLL for (int i = 0; i < TILES; ++i) scales.apply(c[i]);
-  if (care.split) work<true>(c, job, task, team, care);
-  else work<false>(c, job, task, team, care);
+  if (__all_sync(ALL_LANES, care.split)) work<true>(c, job, task, team);
+  else work<false>(c, job, task, team);
 }
 """,
     'form_q.cu': r"""// Forms Q from the V and T that `factor` left: each task applies the panels, last first, to 32 columns of I.
@@ -402,10 +477,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) form_q(const Job
   const int last = job.members - 1;  // the one member that took part in every panel
   int side = 0;
   ROLLED for (int panel = min(task.block, job.panels - 1); panel >= 0; --panel) {
-    const u32 status = job.status[panel_index(job, task.matrix, last, panel)];
+    const u32 index = panel_index(job, task.matrix, last, panel), status = job.status[index];
     if (!(status & LIVE)) continue;
     const Reflectors v = {panel, side, task.reach(job, panel)};
-    fetch_panel<true>(job, task, last, v, status & HAS_LO);
+    fetch_v<true>(job, task, v, status & HAS_LO);
+    if (fetches_t()) fetch_t(job, index, side);
     commit_copies();
     await_copies<0>();
     __syncwarp();
@@ -570,18 +646,15 @@ DEVICE void set_quarter(Tile& tile, int p, int s, float4 d) {
 // R is the Cholesky factor of P^T P, with the signs that Householder would choose. If the top of P, less R,
 // has the LU factors L U, then the reflectors are the part of P U^-1 below the diagonal.
 //
-// Four warps do Cholesky, four columns a step, and four follow one step behind with LU. Lane c of the w-th
-// holds rows w, w + 4, ... of column c. Every thread factors the 4 x 4 pivot block for itself, so a step needs
-// just one barrier. Each step moves the rows up by one register: the loop stays rolled, and yet indexes no
-// register at run time.
+// Four warps do Cholesky, four columns a step, and four follow them with LU. Lane c of the w-th holds rows
+// w, w + 4, ... of column c. Every thread factors the 4 x 4 pivot block for itself, so a step needs just one
+// barrier. Each step moves the rows up by one register: the loop stays rolled, and yet indexes no register at
+// run time. Unrolled, it would wait for its instructions.
 //
 // Past the end of a pass the numbers are junk, and may overflow. So nothing flows from a column to an earlier
 // one, not even times zero.
 #pragma once
 #include "task.cuh"
-
-constexpr int STEPS = PANEL / CREW;
-constexpr int SERIAL_WARPS = WARPS < 2 * CREW ? CREW : 2 * CREW;
 
 // Columns [first, width) of the panel are still to do, and the others act as columns of I. Rounding errors grow
 // with the square of |D U^-1 e_j|, where D holds the columns' norms. A pass ends before that passes `growth`.
@@ -599,10 +672,11 @@ DEVICE void load_pivot_rows(PivotRows& x, const float (*posted)[CREW], int step,
   UNROLL for (int c = 0; c <= OWN; ++c) load_floats(x[c], posted[c == OWN ? lane : CREW * step + c]);
 }
 
-// Leaves R in `own.r`, without its signs and still boosted.
+// Leaves R in the upper half of `own.r`, without its signs and still boosted.
 struct Cholesky {
   const int warp, lane, first;
   float g[STEPS], floor;
+  PivotRows r;
 
   DEVICE void start(const Pass& pass) {
     const int top = (first & -CREW) + warp;
@@ -615,11 +689,8 @@ struct Cholesky {
 
   DEVICE void post(int step) { shared().board.steps[step & 1].gram[lane][warp] = g[0]; }
 
-  DEVICE void advance(int step) {
-    auto& posted = shared().board.steps[step & 1];
-    PivotRows r;
-    float other[CREW];
-    load_pivot_rows(r, posted.gram, step, lane);
+  DEVICE void eliminate(int step) {
+    load_pivot_rows(r, shared().board.steps[step & 1].gram, step, lane);
     UNROLL for (int t = 0; t < CREW; ++t) {
       const float root = reciprocal_root(r[t][t]);
       UNROLL for (int c = t + 1; c <= OWN; ++c) {
@@ -627,17 +698,23 @@ struct Cholesky {
         UNROLL for (int i = t + 1; i < CREW && i <= c; ++i) r[c][i] = fmaf(-r[i][t], r[c][t], r[c][i]);
       }
     }
-    store_floats(posted.r[warp][lane], r[OWN]);
+  }
+
+  DEVICE void advance(int step) {
+    auto& rows = shared().board.r[warp];
+    float other[CREW];
+    store_floats(rows[lane], r[OWN]);
+    if (SERIAL_WARPS > CREW && lane >> 3 == warp) store_floats(shared().board.handed[step][lane], r[OWN]);
     __syncwarp();
     UNROLL for (int k = 1; k < STEPS; ++k) {
-      load_floats(other, (posted.r[warp] + CREW * step + warp)[CREW * k]);
+      load_floats(other, (rows + CREW * step + warp)[CREW * k]);
       g[k - 1] = g[k];
       UNROLL for (int t = 0; t < CREW; ++t) g[k - 1] = fmaf(-other[t], r[OWN][t], g[k - 1]);
     }
     const int row = CREW * step + warp;
-    const float entry = posted.r[warp][lane][warp];
-    if (row >= first) shared().own.r[row][lane] = entry;
-    if (lane == row) posted.sound[warp] = entry * entry > floor;  // a pivot under its floor is sure to end the pass
+    const float entry = rows[lane][warp];
+    if (row >= first && row <= lane) shared().own.r[row][lane] = entry;
+    if (lane == row) shared().board.sound[row] = entry * entry > floor;  // or else the pass is sure to end
   }
 };
 
@@ -667,7 +744,7 @@ struct LowerUpper {
     PivotRows r, u;
     float inverse[CREW], column[STEPS];
     load_pivot_rows(u, posted.top, step, lane);
-    load_pivot_rows(r, posted.r[warp], step, lane);
+    load_pivot_rows(r, SERIAL_WARPS > CREW ? shared().board.handed[step] : shared().board.r[warp], step, lane);
     UNROLL for (int t = 0; t < CREW; ++t) {
       const float sign = copysignf(1.f, u[t][t]);
       inverse[t] = reciprocal(fmaf(sign, r[t][t], u[t][t]));
@@ -679,9 +756,9 @@ struct LowerUpper {
     if (lane == 0) store_floats(shared().board.inverse[warp] + CREW * step, inverse);
     UNROLL for (int t = CREW - 1; t >= 0; --t) {
       load_floats(column, posted.columns[warp][t]);
-      if (lane <= CREW * step + t) continue;
-      UNROLL for (int i = t - 1; i >= 0; --i) u[OWN][i] = fmaf(-u[t][i], u[OWN][t], u[OWN][i]);
-      UNROLL for (int k = 0; k < STEPS; ++k) b[k] = fmaf(-column[k], u[OWN][t], b[k]);
+      const bool later = lane > CREW * step + t;
+      UNROLL for (int i = t - 1; i >= 0; --i) subtract_if(later, u[OWN][i], u[t][i], u[OWN][t]);
+      UNROLL for (int k = 0; k < STEPS; ++k) subtract_if(later, b[k], column[k], u[OWN][t]);
     }
     shift_in(b, b[0]);
   }
@@ -703,23 +780,30 @@ struct LowerUpper {
 };
 
 // A thread block with few warps gives them both jobs.
-template <bool CHOLESKY, bool LU> DEVICE void factor_square(const Pass& pass, int warp) {
+template <bool CHOLESKY, bool LU> OUT_OF_LINE void factor_square(const Pass pass) {
+  hold_ids();
+  const int warp = warp_id() % CREW;
   Cholesky cholesky = {warp, lane_id(), pass.first};
   LowerUpper lu = {warp, lane_id()};
   if (CHOLESKY) cholesky.start(pass);
   if (LU) lu.start(pass);
   const int first = pass.first >> 2;
   int step = first;
+  auto sound = [&](int of) { return shared().board.sound[CREW * of + (lu.lane & 3)]; };
   ROLLED for (bool more = true; more; ++step) {
     if (CHOLESKY) cholesky.post(step);
-    if (LU && step > first) lu.post(step - 1);
-    sync_first_warps<SERIAL_WARPS>();
-    const bool sound = step == first || shared().board.steps[~step & 1].sound[cholesky.lane & 3];
-    if (CHOLESKY && CREW * step < pass.width) cholesky.advance(step);
-    if (LU && step > first) lu.advance(step - 1);
-    more = CREW * step < pass.width && __all_sync(ALL_LANES, sound);
+    if (LU) lu.post(step);
+    if (CHOLESKY) sync_warps<CREW>();
+    else take_over(step);
+    const bool may_go = !CHOLESKY || step == first || sound(step - 1), goes_on = CHOLESKY || sound(step);
+    if (CHOLESKY) cholesky.eliminate(step);
+    if (CHOLESKY && !__all_sync(ALL_LANES, may_go)) break;
+    if (CHOLESKY) cholesky.advance(step);
+    if (!LU) hand_over(step);
+    if (LU) lu.advance(step);
+    more = CREW * (step + 1) < pass.width && (CHOLESKY || __all_sync(ALL_LANES, goes_on));
   }
-  if (LU) lu.finish(step - 1);
+  if (LU) lu.finish(step);
 }
 
 DEVICE int pass_end(const Pass& pass) {
@@ -792,22 +876,15 @@ struct Scale {
 // other columns, and the next pass goes on from there. A pass of one column is plain Householder, so every
 // pass advances. Finished rows move out to `own.r`, and finished columns hold V_SCALE V.
 #pragma once
+#include "boost.cuh"
 #include "gram.cuh"
 #include "reflect.cuh"
+#include "separate.cuh"
 #include "triangle.cuh"
-
-// A column whose remainder has shrunk is boosted by a power of two, back into FP16's range. What is still
-// faint at the limit is under 2^-39 of the column, far below FP32's rounding: a unit vector stands in for it.
-constexpr float FAINT = 64.f;  // a squared norm
-constexpr int BOOST_LIMIT = 30;
 
 constexpr u32 V_ONE = 0x6c00;  // V_SCALE as FP16
 
-// What each lane knows of the column of its own number.
-struct Boost {
-  int exponent;
-  float restore;
-};
+template <bool SPLIT> constexpr u32 STORED_V = HAS_V | (SPLIT ? HAS_LO : 0);
 
 // Leaves P^T P in `total`, and the top of P in `own.top`.
 template <bool SPLIT> DEVICE void gram_matrix(const Block& c, const Task& task, u32 reach, Team& team) {
@@ -820,58 +897,37 @@ template <bool SPLIT> DEVICE void gram_matrix(const Block& c, const Task& task, 
     a = b = to_halves<SPLIT>(c[i]);
   });
   __syncthreads();
+  const int lowest = lowest_member(task.block), courier = warp_id() - FIRST_COURIER;
+  const bool carries_top = TEAMS && lowest < team.members - 1 && u32(courier) < CREW;
+  float* own_top = shared().own.top[0] + 8 * (32 * courier + lane_id());
+  Share x;
+  if (carries_top) ++team.tops.round;
+  if (carries_top && task.has_diagonal()) load_floats(x, own_top), team.tops.post(x, task.member);
   if (warp_id() < CREW) {
-    const bool shares_top = TEAMS && lowest_member(task.block) < team.members - 1;
-    float* own_top = shared().own.top[8 * warp_id()] + 8 * lane_id();
-    Share x;
-    if (shares_top) ++team.tops.round;
-    if (shares_top && task.has_diagonal()) load_floats(x, own_top), team.tops.post(x, task.member);
     sum_partials(x);
-    team.sum(x, lowest_member(task.block));
+    team.sum(x, lowest);
     store_total(x);
-    if (shares_top)  // The sender reads it back too, since the mail costs a bit.
-      team.tops.collect<1>(team.first, team.first + 1, [&](const Share& top) { store_floats(own_top, top); });
   }
+  if (carries_top)  // The sender reads it back too, since the mail costs a bit.
+    team.tops.collect<1>(lowest, lowest + 1, [&](const Share& top) { store_floats(own_top, top); });
   __syncthreads();
-}
-
-// Returns whether any column changed.
-DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pass& pass, Boost& boost) {
-  const int lane = lane_id();
-  const float square = shared().total[lane][lane];
-  const bool faint = pass.covers(lane) && square < FAINT;
-  if (!__any_sync(ALL_LANES, faint)) return false;
-  int step = faint ? min(NORM_EXPONENT - 2 - exponent_of(square) / 2, BOOST_LIMIT - boost.exponent) : 0;
-  float factor = faint && step == 0 ? 0.f : power_of_two(step);
-  boost.exponent += step;
-  boost.restore = factor == 0.f ? 0.f : boost.restore * power_of_two(-step);
-  UNROLL for (int q = 0; q < 4; ++q) {
-    float mine = from_lane(factor, tile_column(q));
-    UNROLL for (int r = 0; r < 4; ++r) {
-      UNROLL for (int i = 0; i < TILES; ++i)
-        if (reach >> i & 1) c[i].x[q][r] *= mine;
-      if (mine == 0.f && task.in_diagonal_warp() && 16 * warp_id() + tile_row(r) == tile_column(q))
-        c[0].x[q][r] = power_of_two(NORM_EXPONENT - 1);
-    }
-  }
-  return true;
 }
 
 // A pass's errors are relative to what is left of the columns, so the less is left, the more they may grow.
 constexpr float LEAST_GROWTH = 3.f, MOST_GROWTH = 1000.f;
-DEVICE float allowed_growth(const Pass& pass, float growth, float restore) {
+DEVICE float allowed_growth(const Pass& pass, float restore) {
   const int lane = lane_id();
   const float left = pass.covers(lane) ? shared().total[lane][lane] * restore * restore : 0.f;
   const float most = __uint_as_float(__reduce_max_sync(ALL_LANES, __float_as_uint(left)));
   const float shrunk = power_of_two(NORM_EXPONENT - 1) * reciprocal_root(fmaxf(most, 1.f));
-  return fminf(fmaxf(growth * fmaxf(shrunk, 1.f), LEAST_GROWTH), MOST_GROWTH);
+  return fminf(fmaxf(shared().care.growth * fmaxf(shrunk, 1.f), LEAST_GROWTH), MOST_GROWTH);
 }
 
-// Columns [first, end) become P U^-1. Only the part below the diagonal is of use.
-template <bool SPLIT> DEVICE void form_v(Block& c, u32 reach, int first, int end) {
+// The chosen columns become those of P times the transpose of `y`. Of V, only the part below the diagonal is of use.
+template <bool SPLIT> DEVICE void combine_columns(Block& c, u32 reach, u32 chosen) {
   const SquareRows u[2] = {load_rows<true, false>(shared().y, 0), load_rows<true, false>(shared().y, 1)};
   bool done[4];
-  UNROLL for (int q = 0; q < 4; ++q) done[q] = tile_column(q) >= first && tile_column(q) < end;
+  UNROLL for (int q = 0; q < 4; ++q) done[q] = chosen >> tile_column(q) & 1;
   UNROLL for (int i = 0; i < TILES; ++i)
     if (reach >> i & 1) {
       constexpr int AT_ONCE = SPARE_REGISTERS < 96 ? 1 : 2;
@@ -934,24 +990,28 @@ DEVICE void finish_pass(const Job& job, const Task& task, Team& team, const Pass
   sum_partials(products);
   team.sum(products, lowest_member(task.block));
   store_total(products);
-  sync_first_warps<CREW>();
+  sync_warps<CREW>();
   const float tau = lane < end ? own_tau() : 0.f;
   const RowQuarter t = triangle_row(row, tau);
   const u32 live = __ballot_sync(ALL_LANES, tau != 0.f);
   if (end == pass.width || is_triangular(pass)) {
     const u32 index = panel_index(job, task.matrix, task.member, task.block);
     t.store(job.t[index], row, lane & 3);
-    sync_first_warps<CREW>();
+    sync_warps<CREW>();
     if (warp_id() == 0 && lane == 0)
-      store_release(job.status + index, READY | (live ? LIVE : 0) | (SPLIT ? HAS_LO : 0));
+      set_bits_release(job.status + index, READY | (live ? LIVE : 0) | (end == pass.width ? STORED_V<SPLIT> : 0));
     if (warp_id() == 1 && task.has_diagonal() && lane < pass.width)
       job.tau[i64(task.matrix) * min(job.m, job.n) + PANEL * task.block + lane] = tau;
   }
   t.store(shared().own.t, row, lane & 3);
   // With nothing below the diagonal there is no reflection, as in LAPACK, so the row keeps its sign.
   const u32 negated = shared().negated ^ ~live;
+  // Below the diagonal lie the multiples of separate.cuh.
+  const u32 fresh = (ALL_LANES << pass.first & ALL_LANES >> (PANEL - 1 - lane)) >> warp_id();
+  const u32 flips = negated >> warp_id();
+  float* column = shared().own.r[warp_id()] + lane;
   UNROLL for (int k = 0; k < PANEL; k += CREW)
-    if (const int r = k + warp_id(); r >= pass.first) shared().own.r[r][lane] *= negated >> r & 1 ? -restore : restore;
+    column[PANEL * k] *= !(fresh >> k & 1) ? 1.f : flips >> k & 1 ? -restore : restore;
 }
 
 // Rows [first, last) of the columns from `end` on are part of R now.
@@ -960,35 +1020,39 @@ DEVICE void retire_rows(Tile& tile, int first, int last, int end, float restore)
     float mine = from_lane(restore, tile_column(q));
     UNROLL for (int r = 0; r < 4; ++r) {
       int row = 16 * warp_id() + tile_row(r);
-      if (row < first || row >= last || tile_column(q) < end) continue;
+      if (row < first || row >= last || tile_column(q) < max(end, row)) continue;
       shared().own.r[row][tile_column(q)] = tile.x[q][r] * mine;
       tile.x[q][r] = 0.f;
     }
   }
 }
 
-template <bool SPLIT>
-DEVICE void factor_panel(Block& c, const Job& job, const Task& task, Team& team, float growth, bool is_zero) {
+template <bool SPLIT> DEVICE void factor_panel(Block& c, const Job& job, const Task& task, Team& team) {
   const u32 reach = from_lane(task.reach(job, task.block), 0);
   Pass pass = {0, min(PANEL, min(job.m, job.n) - PANEL * task.block)};
-  Boost boost = {is_zero ? BOOST_LIMIT : 0, 1.f};
+  Boost boost = {shared().care.room[lane_id()], 1.f};
+  if (thread_id() == 0) shared().separated_at = -1, shared().dependent = 0;
   ROLLED while (pass.first < pass.width) {
     forget_addresses();
     gram_matrix<SPLIT>(c, task, reach, team);
     if (boost_faint_columns(c, task, reach, pass, boost)) continue;
-    pass.growth = allowed_growth(pass, growth, boost.restore);
+    pass.growth = allowed_growth(pass, boost.restore);
     forget_addresses();
-    if (warp_id() < CREW) factor_square<true, SERIAL_WARPS == CREW>(pass, warp_id());
-    else if (warp_id() < SERIAL_WARPS) factor_square<false, true>(pass, warp_id() - CREW);
+    if (warp_id() < CREW) factor_square<true, SERIAL_WARPS == CREW>(pass);
+    else if (warp_id() < SERIAL_WARPS) factor_square<false, true>(pass);
     __syncthreads();
     forget_addresses();
     const int end = pass_end(pass);
-    form_v<SPLIT>(c, reach, pass.first, end);
+    const u32 dependent = falls_short(pass, end) ? separate_once(pass, boost) : 0;
+    combine_columns<SPLIT>(c, reach, dependent ? dependent : ALL_LANES >> (PANEL - end) & ALL_LANES << pass.first);
+    if (dependent) continue;
     forget_addresses();
     store_v<SPLIT>(c, job, task, reach, end, end == pass.width);
     __syncthreads();
     forget_addresses();
     if (warp_id() < CREW) finish_pass<SPLIT>(job, task, team, pass, end, boost.restore);
+    else if (EAGER && end == pass.width && warp_id() == WARPS - 1 && lane_id() == 0)
+      set_bits_release(job.status + panel_index(job, task.matrix, task.member, task.block), STORED_V<SPLIT>);
     __syncthreads();
     if (end == PANEL || PANEL * task.block + end == job.n) break;
     forget_addresses();
@@ -997,9 +1061,10 @@ DEVICE void factor_panel(Block& c, const Job& job, const Task& task, Team& team,
     if (task.in_diagonal_warp()) retire_rows(c[0], pass.first, last, end, boost.restore);
     pass.first = last;
   }
+  if (from_lane(shared().dependent, 0)) undo_separation(pass.width);
 }
 """,
-    'ptx.cuh': r"""// The instructions that CUDA C++ has no header-free name for. All exist from sm_80 on.
+    'ptx.cuh': r"""// The instructions that CUDA C++ has no header-free name for. All compile from sm_80 on.
 #pragma once
 
 using u32 = unsigned int;
@@ -1007,6 +1072,7 @@ using u64 = unsigned long long;
 using i64 = long long;
 
 #define DEVICE __device__ __forceinline__
+#define OUT_OF_LINE __device__ __noinline__  // both precisions share one copy, which spares the instruction cache
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 
@@ -1023,7 +1089,7 @@ DEVICE int thread_id() {
 
 // The lane's and the warp's numbers stay in registers that the optimiser cannot see into. Given threadIdx.x, it
 // would read that anew, slowly, for each address, and it would not know that a branch on the warp's number keeps
-// the warp together. A kernel must begin with this.
+// the warp together. A kernel, or a function that is OUT_OF_LINE, must begin with this.
 DEVICE void hold_ids() {
   asm volatile(".reg .u32 held_lane, held_warp; mov.u32 held_lane, %laneid; mov.u32 held_warp, %tid.x;"
                "shr.u32 held_warp, held_warp, 5; shfl.sync.idx.b32 held_warp, held_warp, 0, 31, -1;"
@@ -1103,6 +1169,12 @@ DEVICE u32 transpose_block(u32 word) {
   return word;
 }
 
+// x -= a b, with no branch around it.
+DEVICE void subtract_if(bool wanted, float& x, float a, float b) {
+  asm("{.reg .pred p; setp.ne.u32 p, %3, 0; @p fma.rn.f32 %0, %1, %2, %0;}"
+      : "+f"(x) : "f"(-a), "f"(b), "r"(u32(wanted)));
+}
+
 // A store with no branch around it, of data that will not be read again soon.
 DEVICE void store_if(bool wanted, float4* p, float4 x) {
   asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p st.global.cs.v4.f32 [%0], {%1, %2, %3, %4};}"
@@ -1120,8 +1192,21 @@ template <int PENDING> DEVICE void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
-template <int COUNT> DEVICE void sync_first_warps() {
+// A barrier for any four or eight warps.
+template <int COUNT> DEVICE void sync_warps() {
   asm volatile("bar.sync %0, %1;" ::"n"(COUNT / 4), "n"(32 * COUNT) : "memory");
+}
+
+// Four warps hand a step over to four others, and only those wait. Each step has a barrier of its own.
+DEVICE void hand_over(int step) { asm volatile("bar.arrive %0, 256;" ::"r"(3 + step) : "memory"); }
+DEVICE void take_over(int step) { asm volatile("bar.sync %0, 256;" ::"r"(3 + step) : "memory"); }
+
+// Lets the next kernel start, and waits until the one ahead has ended and its writes show. A kernel that was
+// launched to start early must neither load nor store before this.
+DEVICE void await_kernel_ahead() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");
+#endif
 }
 
 DEVICE void prefetch(const void* p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
@@ -1132,8 +1217,8 @@ DEVICE u32 load_acquire(const u32* p) {
   return word;
 }
 
-DEVICE void store_release(u32* p, u32 word) {
-  asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(p), "r"(word) : "memory");
+DEVICE void set_bits_release(u32* p, u32 word) {
+  asm volatile("red.release.gpu.global.or.b32 [%0], %1;" ::"l"(p), "r"(word) : "memory");
 }
 
 DEVICE u32 load_relaxed(const u32* p) {
@@ -1173,10 +1258,10 @@ struct Reflectors {
 // A pass leaves out the reflectors before `first`, and leaves the columns before `end` alone.
 struct Part { int first, end; };
 struct Whole {};
+struct Nothing { DEVICE void operator()() const {} };
 
-// Starts to copy all that `reflect` needs of a finished panel. T comes from member `t_member`.
-template <bool SPLIT>
-DEVICE void fetch_panel(const Job& job, const Task& task, int t_member, const Reflectors& v, bool has_lo) {
+// Starts to copy this warp's rows of a panel's V.
+template <bool SPLIT> DEVICE void fetch_v(const Job& job, const Task& task, const Reflectors& v, bool has_lo) {
   const int lane = lane_id();
   const u32 index = v_index(job, task.matrix, v.panel);
   auto fetch = [&](int side, const StoredTile* panels) {
@@ -1193,12 +1278,15 @@ DEVICE void fetch_panel(const Job& job, const Task& task, int t_member, const Re
   if (SPLIT && !has_lo)
     UNROLL for (int i = 0; i < 2 * TILES; ++i)
       reinterpret_cast<uint4*>(shared().v[warp_id()][1])[32 * i + lane] = uint4{};
-  if (warp_id() >= WARPS - 4) {
-    const int at = 32 * (warp_id() - (WARPS - 4)) + lane;
-    auto from = reinterpret_cast<const uint4*>(job.t + panel_index(job, task.matrix, t_member, v.panel)) + at;
-    auto to = reinterpret_cast<uint4*>(shared().t + v.side) + at;
-    copy_async(to, from), copy_async(to + 128, from + 128);
-  }
+}
+
+// The same for T, by the last four warps. `index` is its `panel_index`.
+DEVICE bool fetches_t() { return warp_id() >= WARPS - 4; }
+DEVICE void fetch_t(const Job& job, u32 index, int side) {
+  const int at = 32 * (warp_id() - (WARPS - 4)) + lane_id();
+  auto from = reinterpret_cast<const uint4*>(job.t + index) + at;
+  auto to = reinterpret_cast<uint4*>(shared().t + side) + at;
+  copy_async(to, from), copy_async(to + 128, from + 128);
 }
 
 template <bool SPLIT, bool TRANSPOSE> DEVICE TileHalves load_v(const Reflectors& v, int i) {
@@ -1268,8 +1356,10 @@ template <bool SPLIT> DEVICE void update(Block& c, const Reflectors& v) {
 }
 
 // Multiplies by the panel's Q^T, or by its Q to go BACKWARD. Going forward, members leave as the panels pass them.
-template <bool SPLIT, bool BACKWARD = false, class Extent = Whole>
-DEVICE void reflect(Block& c, const Reflectors& v, Team& team, Extent extent = {}) {
+// If T is `late`, the warps that fetch it call bring_t() while the crew sums W.
+template <bool SPLIT, bool BACKWARD = false, class Extent = Whole, class Bring = Nothing>
+DEVICE void reflect(
+    Block& c, const Reflectors& v, Team& team, Extent extent = {}, bool late = false, Bring bring_t = {}) {
   if (SPLIT) forget_addresses();
   project<SPLIT>(c, v);
   __syncthreads();
@@ -1278,10 +1368,246 @@ DEVICE void reflect(Block& c, const Reflectors& v, Team& team, Extent extent = {
     sum_partials(w);
     team.sum(w, BACKWARD ? 0 : lowest_member(v.panel));
     keep(w, extent);
+    if (late) sync_warps<2 * CREW>();
     weigh<SPLIT, BACKWARD>(w, shared().t[v.side]);
+  } else if (late && fetches_t()) {
+    bring_t();
+    sync_warps<2 * CREW>();
   }
   __syncthreads();
   update<SPLIT>(c, v);
+}
+""",
+    'separate.cuh': r"""// Each column that depends on its neighbours would end a pass. So where a panel has several, each is replaced by
+// what is left of it beside the earlier columns that do not. That is P M for a triangular M, which has the same Q
+// as P, and R is multiplied back at the end. Nothing is thrown away here, so a poor M only costs time.
+//
+// The multiples that were taken away wait below the diagonal of `own.r`, turned by half a circle.
+#pragma once
+#include "boost.cuh"
+
+constexpr float DEPENDENT_GROWTH = 64.f;  // a column whose growth, as in gram.cuh, is over this
+constexpr int FEWEST_DEPENDENT = 3;
+constexpr float MOST_MULTIPLES = 2.f;  // their sum of squares, for unit columns: errors in those columns grow by it
+
+DEVICE float& multiple(int of, int taken_from) { return shared().own.r[PANEL - 1 - of][PANEL - 1 - taken_from]; }
+
+// Whether a pass that ends here has done so little that the panel had better be separated first.
+DEVICE bool falls_short(const Pass& pass, int end) { return 4 * (end - pass.first) < pass.width - pass.first; }
+
+// Subtracts `factor` times one column of `total` from another. Returns the result's sum of squares.
+DEVICE float subtract_column(float* own, const float* other, float factor) {
+  float squares[2] = {};
+  ROLLED for (int first = 0; first < PANEL; first += 16) {
+    float x[16], y[16];
+    load_floats(x, own + first), load_floats(y, other + first);
+    UNROLL for (int i = 0; i < 16; ++i)
+      x[i] = fmaf(-factor, y[i], x[i]), squares[i & 1] = fmaf(x[i], x[i], squares[i & 1]);
+    store_floats(own + first, x);
+  }
+  return squares[0] + squares[1];
+}
+
+// Gram-Schmidt on the Gram matrix of unit columns, by one warp with a lane for each. As the rows of `total` are
+// done with, they take those of M. Returns whether this lane's column depends on earlier ones, in small multiples.
+DEVICE bool sweep() {
+  const int lane = lane_id();
+  float* own = shared().total[lane];
+  float squares = 0.f;
+  bool dependent = false;
+  ROLLED for (int k = 0; k < PANEL; ++k) {
+    __syncwarp();
+    const float pivot = shared().total[k][k];
+    const bool sound = 1.f + from_lane(squares, k) < DEPENDENT_GROWTH * pivot;
+    if (lane == k) dependent = !sound;
+    if (lane <= k) continue;
+    const float factor = sound ? own[k] * reciprocal(pivot) : 0.f;
+    if (sound) squares = fmaf(factor, factor, subtract_column(own, shared().total[k], factor));
+    own[k] = -factor;
+  }
+  return dependent && squares < MOST_MULTIPLES;
+}
+
+// One warp's work, which uses up `total`. It leaves the columns to replace in `dependent`, and if there are any, the
+// transpose of M in `y`. `restore` undoes the boost of this lane's column, and is zero for a stand-in.
+OUT_OF_LINE void plan_separation(const Pass pass, float restore) {
+  hold_ids();
+  const int lane = lane_id();
+  float* own = shared().total[lane];
+  const float unit = pass.covers(lane) && restore != 0.f ? reciprocal_root(own[lane]) : 0.f;
+  _Pragma("unroll 4") for (int i = 0; i < PANEL; ++i) {
+    const float both = unit * from_lane(unit, i);
+    own[i] = both == 0.f ? 0.f : own[i] * both;
+  }
+  const bool replaced = sweep() && unit != 0.f;
+  const u32 columns = __ballot_sync(ALL_LANES, replaced);
+  if (lane == 0) shared().separated_at = pass.first;
+  if (__popc(columns) < FEWEST_DEPENDENT) return;
+  if (lane == 0) shared().dependent = columns;
+
+  const float norm = reciprocal(unit), boost = restore == 0.f ? 0.f : 1.f / restore;
+  ROLLED for (int q = 0; q < 4; ++q) {
+    float m[PANEL / 4];
+    UNROLL for (int k = 0; k < PANEL / 4; ++k) {
+      const int i = 4 * k + q;
+      const float scale = from_lane(unit, i) * norm, unboost = from_lane(boost, i) * restore;
+      m[k] = replaced && i < lane ? own[i] * scale : i == lane;
+      if (i < lane) multiple(i, lane) = -m[k] * unboost;
+    }
+    RowQuarter(m).store(shared().y, lane, q);
+  }
+}
+
+// Returns the columns that `y` now separates from their neighbours, if any.
+DEVICE u32 separate_once(const Pass& pass, Boost& boost) {
+  if (from_lane(shared().separated_at, 0) >= 0) return 0;
+  __syncthreads();
+  if (warp_id() == 0) plan_separation(pass, boost.restore);
+  __syncthreads();
+  const u32 dependent = from_lane(shared().dependent, 0);
+  // What is dropped of the other columns would now be missing in these too, which may be far larger.
+  if (dependent && !(dependent >> lane_id() & 1) && boost.restore != 0.f)
+    boost.room = MOST_ROOM + exponent_of(boost.restore);
+  return dependent;
+}
+
+// Gives the rows of R that belong to P M their multiples back.
+DEVICE void undo_separation(int width) {
+  const int lane = lane_id();
+  __syncthreads();
+  ROLLED for (int row = shared().separated_at + warp_id(); row < width; row += WARPS) {
+    float sum = 0.f;
+    _Pragma("unroll 4") for (int i = row; i < width; ++i)
+      if (i < lane) sum = fmaf(shared().own.r[row][i], multiple(i, lane), sum);
+    __syncwarp();
+    if (lane > row) shared().own.r[row][lane] += sum;
+  }
+  __syncthreads();
+}
+""",
+    'shortcut.cpp': r"""// A Python extension that makes a whole call of `tiny`: it checks the input, allocates the outputs and launches.
+// ALLOCATE names torch's function for a new tensor on the device.
+#include <Python.h>
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/cuda/EmptyTensor.h>
+
+#include <algorithm>
+#include <span>
+
+#include "tiny_job.cuh"
+
+// From torch/csrc/autograd/python_variable.h, which would make this file take nine times as long to compile.
+extern PyObject* THPVariableClass;
+PyObject* THPVariable_Wrap(const at::TensorBase&);
+
+namespace {
+
+// The driver's CUlaunchAttribute for a programmatic dependent launch: the kernel may start before the one ahead of
+// it has ended, and waits for that itself.
+constexpr struct {
+  int number = 6;
+  alignas(8) int value[16] = {1};
+} EARLY_START;
+
+// The driver's CUlaunchConfig.
+struct LaunchConfig {
+  unsigned grid[3], block[3], shared_bytes;
+  void* queue;
+  const void* attributes;
+  unsigned attribute_count;
+};
+
+// One loaded kernel, as shortcut.py packs it.
+struct Kernel {
+  int (*launch)(const LaunchConfig*, void* function, void** arguments, void** extra);
+  void* function;
+  int device;
+  unsigned side, shared_bytes, starts_early;
+};
+
+PyObject* impl_name;
+
+// Null unless this is a plain, dense tensor of FP32 matrices that is not empty.
+const c10::TensorImpl* matrices_of(PyObject* object) {
+  if (reinterpret_cast<PyObject*>(Py_TYPE(object)) != THPVariableClass) return nullptr;
+  PyObject* address = PyObject_GetAttr(object, impl_name);
+  if (!address) return PyErr_Clear(), nullptr;
+  const auto* a = static_cast<const c10::TensorImpl*>(PyLong_AsVoidPtr(address));
+  Py_DECREF(address);
+  const bool plain = a->layout() == c10::kStrided && a->has_storage() && !a->is_nested() && !a->is_neg();
+  return plain && a->dtype().Match<float>() && a->dim() == 3 && a->numel() ? a : nullptr;
+}
+
+const Kernel* kernel_for(const c10::TensorImpl& a, std::span<const Kernel> kernels) {
+  const int64_t side = std::max(a.sizes()[1], a.sizes()[2]);
+  if (a.device().type() != c10::DEVICE_TYPE || a.sizes()[0] > INT_MAX) return nullptr;
+  for (const Kernel& kernel : kernels)
+    if (kernel.device == a.device().index() && side > kernel.side - 32 && side <= kernel.side) return &kernel;
+  return nullptr;
+}
+
+PyObject* pair_of(const at::TensorBase& h, const at::TensorBase& tau) {
+  PyObject *first = THPVariable_Wrap(h), *second = first ? THPVariable_Wrap(tau) : nullptr;
+  PyObject* pair = second ? PyTuple_Pack(2, first, second) : nullptr;
+  Py_XDECREF(first);
+  Py_XDECREF(second);
+  return pair;
+}
+
+// Both lie in one allocation, because a second would make the host slower than the kernel.
+std::pair<at::TensorBase, at::TensorBase> new_outputs(int64_t batch, int64_t m, int64_t n, c10::Device device) {
+  const int64_t steps = std::min(m, n);
+  auto h = at::detail::ALLOCATE({batch * (m * n + steps)}, c10::TensorOptions(device).dtype(c10::kFloat));
+  auto tau = at::detail::make_tensor_base<c10::TensorImpl>(c10::Storage(h.storage()), h.key_set(), h.dtype());
+  h.unsafeGetTensorImpl()->set_sizes_contiguous({batch, m, n});
+  tau.unsafeGetTensorImpl()->set_sizes_contiguous({batch, steps});
+  tau.unsafeGetTensorImpl()->set_storage_offset(batch * m * n);
+  return {std::move(h), std::move(tau)};
+}
+
+PyObject* factor(const c10::TensorImpl& a, const Kernel& kernel) {
+  const int64_t batch = a.sizes()[0], m = a.sizes()[1], n = a.sizes()[2];
+  const auto [h, tau] = new_outputs(batch, m, n, a.device());
+  const auto strides = a.strides();
+  TinyJob job = {static_cast<const float*>(a.data()),
+                 static_cast<float*>(h.mutable_data_ptr()),
+                 static_cast<float*>(tau.mutable_data_ptr()),
+                 nullptr, strides[0], strides[1], strides[2], int(m), int(n), 0};
+  const LaunchConfig config = {{unsigned(batch), 1, 1}, {kernel.side, 1, 1}, kernel.shared_bytes,
+                               nullptr, &EARLY_START, kernel.starts_early};
+  void* arguments[] = {&job};
+  PyThreadState* thread = PyEval_SaveThread();  // a launch waits if the queue is full
+  const int status = kernel.launch(&config, kernel.function, arguments, nullptr);
+  PyEval_RestoreThread(thread);
+  return status ? Py_NewRef(Py_None) : pair_of(h, tau);
+}
+
+// (H, tau), or None to leave the call to Python, which also reports whatever went wrong.
+PyObject* geqrf(PyObject* table, PyObject* object) {
+  const std::span kernels(reinterpret_cast<const Kernel*>(PyBytes_AS_STRING(table)), Py_SIZE(table) / sizeof(Kernel));
+  try {
+    if (const c10::TensorImpl* a = matrices_of(object))
+      if (const Kernel* kernel = kernel_for(*a, kernels)) return factor(*a, *kernel);
+  } catch (const std::exception&) {
+    PyErr_Clear();
+  }
+  Py_RETURN_NONE;
+}
+
+// The function `geqrf` for these kernels, which come as bytes.
+PyObject* bind(PyObject*, PyObject* table) {
+  static PyMethodDef method = {"geqrf", geqrf, METH_O};
+  return PyBytes_Size(table) < 0 ? nullptr : PyCFunction_New(&method, table);
+}
+
+}  // namespace
+
+PyMODINIT_FUNC PyInit_batched_qr_shortcut() {
+  static PyMethodDef methods[] = {{"bind", bind, METH_O}, {}};
+  static PyModuleDef module = {PyModuleDef_HEAD_INIT, "batched_qr_shortcut", nullptr, -1, methods};
+  impl_name = PyUnicode_InternFromString("_cdata");
+  return impl_name ? PyModule_Create(&module) : nullptr;
 }
 """,
     'task.cuh': r"""// A task is one block of 32 columns of one matrix, kept in registers from its load to its store.
@@ -1302,8 +1628,11 @@ constexpr int NORM_EXPONENT = 12;  // every column's 2-norm starts just under 2^
 constexpr float V_SCALE = 4096.f;  // |v| <= 1
 constexpr float T_SCALE = 1024.f;  // |t| <= 33
 
-// What a finished panel says of itself.
-constexpr u32 READY = 1, LIVE = 2, HAS_LO = 4;
+// What a panel says of itself. V is stored before T, and READY is for both.
+constexpr u32 READY = 1, LIVE = 2, HAS_LO = 4, HAS_V = 8;
+
+// Whether a task starts on the panel just before its own as soon as that has V, while T is still being worked out.
+constexpr bool EAGER = WARPS >= 2 * CREW && (TEAMS || TILES <= 2);
 
 struct Job {
   const float* a;
@@ -1323,21 +1652,26 @@ struct Job {
   float fp16_limit, drop_limit, growth_budget;  // see columns.cuh
 };
 
-// What the warps of gram.cuh tell each other.
+// What the warps of gram.cuh tell each other. Where Cholesky has warps of its own, they may run far ahead.
+constexpr int STEPS = PANEL / CREW, SERIAL_WARPS = WARPS < 2 * CREW ? CREW : 2 * CREW;
 struct Board {
   struct {
     float gram[PANEL][CREW], top[PANEL][CREW], columns[CREW][CREW][PANEL / CREW];
-    float r[CREW][2 * PANEL][CREW];  // the second half is junk, for idle registers
-    int sound[CREW];
   } steps[2];
+  float r[CREW][2 * PANEL][CREW];  // each warp's copy of a step's rows; the second half is junk, for idle registers
+  float handed[STEPS][PANEL][CREW];
+  int sound[PANEL];
   float inverse[CREW][PANEL];
 };
 
+constexpr int MOST_ROOM = 30;  // far below FP32's rounding
+
 // How to treat a task's columns. See columns.cuh.
 struct Care {
-  bool finite, negligible, split, is_zero;
+  bool finite, negligible, split;
   float growth;
-  int exponent;  // of this lane's column: times 2^exponent, its norm is in [2^11, 2^12)
+  short exponent[PANEL];  // times 2^exponent, a column's norm is in [2^11, 2^12)
+  signed char room[PANEL];  // what is left of it under 2^-(8 + room) of that norm may be dropped
 };
 
 struct Shared {
@@ -1348,10 +1682,7 @@ struct Shared {
     Board board;
     float taus[CREW][PANEL];
   };
-  union {
-    float total[PANEL][PANEL + 4];
-    Care care[PANEL];
-  };
+  float total[PANEL][PANEL + 4];
   StoredSquare y;
   union {
     StoredSquare t[2];
@@ -1363,7 +1694,9 @@ struct Shared {
       float r[PANEL][PANEL];
     } own;
   };
-  u32 ticket, negated;
+  Care care;  // here, and not in scarce registers
+  u32 ticket, negated, dependent;
+  int separated_at;
 };
 static_assert(sizeof(Shared) == SHARED_BYTES, "the launcher must ask for this much");
 
@@ -1476,6 +1809,9 @@ struct Channel {
   }
 };
 
+// Four warps carry the top of a panel to the other members, beside the crew if there are enough.
+constexpr int FIRST_COURIER = SERIAL_WARPS - CREW;
+
 struct Team {
   Channel sums, tops;
   int member, members;
@@ -1483,7 +1819,7 @@ struct Team {
 
   DEVICE Team(const Job& job, const Task& task)
       : sums{job.mail + i64(task.ticket - task.member) * Channel::MEMBER + thread_id()},
-        tops{sums.boxes + 2 * Channel::BOX}, member(task.member), members(job.members) {}
+        tops{sums.boxes + (2 * Channel::BOX - 32 * FIRST_COURIER)}, member(task.member), members(job.members) {}
 
   DEVICE bool alone() const { return !TEAMS || first == members - 1; }
 
@@ -1553,17 +1889,9 @@ DEVICE void store_total(const Share& x) {
 """,
     'tiny.cu': r"""// Householder QR of matrices up to 64 x 64, in FP32: a thread block for each matrix, and a thread for each column.
 #include "numbers.cuh"
+#include "tiny_job.cuh"
 
 constexpr int SIDE = 32 * WARPS;
-
-struct TinyJob {
-  const float* a;
-  float* h;  // row-major, like Q
-  float* tau;
-  float* q;
-  i64 a_matrix, a_row, a_column;
-  int m, n, q_columns;
-};
 
 // A column from the current row down. Each step moves it up by one register.
 struct Column {
@@ -1607,7 +1935,9 @@ extern "C" __global__ void __launch_bounds__(SIDE) tiny(const TinyJob job) {
   const int own = thread_id(), m = job.m, n = job.n, steps = min(m, n);
   Column column = {own};
   const float* a = job.a + matrix * job.a_matrix + own * job.a_column;
-  UNROLL for (int i = 0; i < SIDE; ++i) column.x[i] = i < m && own < n ? __ldg(a + i * job.a_row) : 0.f;
+  if (own < m) prefetch(job.a + matrix * job.a_matrix + own * job.a_row);  // L2 is coherent, so it may be early
+  await_kernel_ahead();  // no __ldg below, which the compiler could move ahead of this
+  UNROLL for (int i = 0; i < SIDE; ++i) column.x[i] = i < m && own < n ? a[i * job.a_row] : 0.f;
   u32 largest = 0;  // as bits, among which NaN sorts highest
   UNROLL for (int i = 0; i < SIDE; ++i) largest = max(largest, __float_as_uint(fabsf(column.x[i])));
   const int exponent = 30 - exponent_of(__uint_as_float(largest));  // no square overflows or underflows
@@ -1651,6 +1981,18 @@ extern "C" __global__ void __launch_bounds__(SIDE) tiny_q(const TinyJob job) {
     if (i < m && own < job.q_columns) job.q[(matrix * m + i) * job.q_columns + own] = q[i];
 }
 """,
+    'tiny_job.cuh': r"""// The argument of the kernels in tiny.cu. Plain C++, because shortcut.cpp fills it in too.
+#pragma once
+
+struct TinyJob {
+  const float* a;
+  float* h;  // row-major, like Q
+  float* tau;
+  float* q;
+  long long a_matrix, a_row, a_column;
+  int m, n, q_columns;
+};
+""",
     'triangle.cuh': r"""// The T of the compact WY form, from the V^T V in the lower half of `total`, whose diagonal leaves out the
 // reflectors' leading ones. T and tau both come from V as it was rounded, so Q is orthogonal whatever went before.
 #pragma once
@@ -1665,7 +2007,8 @@ DEVICE float own_tau() {
 }
 
 // The rows of T are independent. Four lanes of the crew share one, and advance by four columns a step.
-DEVICE RowQuarter triangle_row(int row, float tau) {
+OUT_OF_LINE RowQuarter triangle_row(int row, float tau) {
+  hold_ids();
   const int lane = lane_id(), place = lane & 3;
   float* taus = shared().taus[warp_id()];
   taus[lane] = tau * SQUARE_UNSCALE;
@@ -1695,8 +2038,38 @@ DEVICE RowQuarter triangle_row(int row, float tau) {
 
 
 # ====================================================================================================
+# batched_qr/cache.py
+# Keeps compiled code on disk. A damaged file counts as missing, and a read-only cache is skipped.
+# ====================================================================================================
+
+def _cache_path(recipe: object) -> Path:
+    key = hashlib.sha256(repr((sorted(SOURCES.items()), recipe)).encode())
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "batched_qr"
+    return folder / f"{key.hexdigest()[:32]}.bin"
+
+
+def load_code(recipe: object) -> bytes | None:
+    """`recipe` holds all that the code depends on, apart from the sources."""
+    with contextlib.suppress(OSError):
+        stored = _cache_path(recipe).read_bytes()
+        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+            return stored[32:]
+    return None
+
+
+def store_code(recipe: object, code: bytes) -> bytes:
+    path = _cache_path(recipe)
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+            draft.write(hashlib.sha256(code).digest() + code)
+        os.replace(draft.name, path)
+    return code
+
+
+# ====================================================================================================
 # batched_qr/compiler.py
-# Compiles the CUDA sources with the NVRTC that comes with torch, and keeps the results on disk.
+# Compiles the CUDA sources with the NVRTC that comes with torch.
 # ====================================================================================================
 
 @functools.cache
@@ -1747,22 +2120,24 @@ def compiler_options(architecture: str, defines: Mapping[str, int]) -> list[str]
     return [f"--gpu-architecture={architecture}", "--std=c++17", "-default-device", "-lineinfo", *macros]
 
 
-def cached_cubin(file: str, options: Sequence[str]) -> bytes:
-    """The same machine code, from the cache if it is there whole. A read-only cache is skipped."""
-    key = hashlib.sha256(repr((sorted(SOURCES.items()), file, options, torch.version.cuda)).encode())
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "batched_qr"
-    path = folder / f"{key.hexdigest()[:32]}.bin"
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
-            return stored[32:]
-    cubin, _ = compile_cubin(file, options)
-    with contextlib.suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
-            draft.write(hashlib.sha256(cubin).digest() + cubin)
-        os.replace(draft.name, path)
-    return cubin
+def cached_cubin(file: str, options: Sequence[str], others: Iterable[Sequence[str]] = ()) -> bytes:
+    """The same machine code, from the cache. On a miss, each spare core compiles one of `others`."""
+
+    def recipe(flags: Sequence[str]) -> object:
+        return file, flags, torch.version.cuda
+
+    def build(flags: Sequence[str]) -> bytes:
+        return store_code(recipe(flags), compile_cubin(file, flags)[0])
+
+    if cubin := load_code(recipe(options)):
+        return cubin
+    _nvrtc()  # loaded once, before the threads ask for it
+    missing = [flags for flags in others if flags != options and not load_code(recipe(flags))]
+    cores = len(os.sched_getaffinity(0))
+    with ThreadPoolExecutor(cores) as pool:
+        for flags in missing[: cores - 1]:
+            pool.submit(build, flags)  # a failure shows when that code is asked for
+        return build(options)
 
 
 # ====================================================================================================
@@ -1775,9 +2150,15 @@ def cached_cubin(file: str, options: Sequence[str]) -> bytes:
 _SHARED_OPT_IN, _DYNAMIC_SHARED_SIZE, _SHARED_PER_SM = 97, 8, 81  # the driver's attribute numbers
 _LAUNCH_CONFIG = "7IPPI4x"  # CUlaunchConfig: grid, block, shared bytes, queue, attributes and their count
 
-# launch(thread blocks, queue, *the fields of the kernel's one argument)
-Launch = Callable[..., None]
+Defines = Mapping[str, int]
 Allocate = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
+
+
+class Kernel(NamedTuple):
+    launch: Callable[..., None]  # (thread blocks, queue, *the fields of the kernel's one argument)
+    addresses: tuple[int, int]  # of cuLaunchKernelEx and of the function, for a caller in C++
+    shared_bytes: int
+    starts_early: bool = False  # whether the card can start it while the kernel ahead still runs
 
 
 class Device(Protocol):
@@ -1788,8 +2169,13 @@ class Device(Protocol):
     shared_per_sm: int
     empty: Allocate  # (shape, strides, dtype)
 
-    def kernel(self, file: str, name: str, defines: Mapping[str, int], fields: str) -> Launch:
-        """`defines` holds WARPS and any SHARED_BYTES; `fields` is the argument's format for `struct`."""
+    def kernel(
+        self, file: str, name: str, defines: Defines, fields: str, others: Iterable[Defines] = ()
+    ) -> Kernel:
+        """`defines` holds WARPS and any SHARED_BYTES; `fields` is the argument's format for `struct`.
+
+        `others` are likely to be asked for too, and may be compiled at the same time.
+        """
 
     def zero(self, address: int, words: int, queue: int) -> None: ...
 
@@ -1826,6 +2212,7 @@ class Gpu:
         if card.major < 8:
             raise RuntimeError(f"{card.name} is sm_{card.major}{card.minor}, and these kernels need sm_80.")
         self._architecture = f"sm_{card.major}{card.minor}"
+        self._starts_early = card.major >= 9
         self._handle, self._context = ctypes.c_int(), ctypes.c_void_p()
         _call("cuInit", 0)
         _call("cuDeviceGet", ctypes.byref(self._handle), index)
@@ -1835,13 +2222,16 @@ class Gpu:
         self.shared_per_sm = self._attribute(_SHARED_PER_SM)
         self._is_only_gpu = torch.cuda.device_count() == 1
         self.empty = _allocator(index, self._is_only_gpu)
-        self._kernels: dict[str, Launch] = {}
+        self._kernels: dict[str, Kernel] = {}
 
-    def kernel(self, file: str, name: str, defines: Mapping[str, int], fields: str) -> Launch:
+    def kernel(
+        self, file: str, name: str, defines: Defines, fields: str, others: Iterable[Defines] = ()
+    ) -> Kernel:
         if (key := f"{name} {defines}") not in self._kernels:
             module, function = ctypes.c_void_p(), ctypes.c_void_p()
             shared = defines.get("SHARED_BYTES", 0)
-            cubin = cached_cubin(file, compiler_options(self._architecture, defines))
+            options = functools.partial(compiler_options, self._architecture)
+            cubin = cached_cubin(file, options(defines), map(options, others))
             self._in_context("cuModuleLoadData", ctypes.byref(module), cubin)
             self._in_context("cuModuleGetFunction", ctypes.byref(function), module, name.encode())
             self._in_context("cuFuncSetAttribute", function, _DYNAMIC_SHARED_SIZE, shared)
@@ -1854,7 +2244,7 @@ class Gpu:
         if not self._is_only_gpu or _libcuda().cuMemsetD32Async(*arguments):
             self._in_context("cuMemsetD32Async", *arguments)
 
-    def _launcher(self, function: ctypes.c_void_p, threads: int, shared: int, fields: str) -> Launch:
+    def _launcher(self, function: ctypes.c_void_p, threads: int, shared: int, fields: str) -> Kernel:
         layout = struct.Struct(_LAUNCH_CONFIG + fields)
         buffer = ctypes.create_string_buffer(layout.size + 8)
         parameters = (ctypes.c_void_p * 1)(ctypes.addressof(buffer) + struct.calcsize(_LAUNCH_CONFIG))
@@ -1866,7 +2256,8 @@ class Gpu:
                 if send(buffer, function, parameters, None):  # perhaps another device is current, or none
                     self._in_context("cuLaunchKernelEx", buffer, function, parameters, None)
 
-        return launch
+        addresses = ctypes.cast(send, ctypes.c_void_p).value or 0, function.value or 0
+        return Kernel(launch, addresses, shared, self._starts_early)
 
     def _attribute(self, number: int) -> int:
         value = ctypes.c_int()
@@ -1913,12 +2304,21 @@ class Shape(NamedTuple):
     @property
     def shared_bytes(self) -> int:
         """sizeof(Shared) in cuda/task.cuh, which asserts it."""
-        return 2048 * self.warps * self.tiles + 4096 * self.warps + 16912
+        return 2048 * self.warps * self.tiles + 4096 * self.warps + 17024
 
     def resident(self, device: Device) -> int:
         """Thread blocks per SM, at no fewer than 128 registers a thread."""
         by_registers = 65536 // (32 * self.warps * max(128, 16 * self.tiles + 64))
         return min(by_registers, device.shared_per_sm // (self.shared_bytes + _RESERVED_SHARED))
+
+    def defines(self, device: Device, m: int) -> Defines:
+        return {
+            "WARPS": self.warps,
+            "TILES": self.tiles,
+            "RESIDENT": self.resident(device),
+            "TEAMS": int(m > self.rows),
+            "SHARED_BYTES": self.shared_bytes,
+        }
 
 
 def _holding(rows: int, warps: int) -> Shape:
@@ -1936,6 +2336,16 @@ def choose_shape(device: Device, batch: int, m: int) -> Shape:
     whole = sorted((shape for shape in solos if shape.rows >= m), key=lambda shape: shape.rows)
     fitting = (shape for shape in whole + TEAM_SHAPES if shape.shared_bytes <= device.shared_per_block)
     return min(fitting, key=lambda shape: -(-m // shape.rows))
+
+
+def usual_defines(device: Device) -> Iterator[Defines]:
+    """Each way of compiling that `choose_shape` leads to on this card, once."""
+    heights = sorted(shape.rows for shape in SOLO_SHAPES + QUICK_SHAPES + TEAM_SHAPES)
+    seen = []
+    for m in [*heights, heights[-1] + 1]:
+        if (defines := choose_shape(device, 1, m).defines(device, m)) not in seen:
+            seen.append(defines)
+            yield defines
 
 
 def wave_size(batch: int, blocks: int, teams_at_once: int) -> int:
@@ -1985,13 +2395,7 @@ class BlockedRoute:
                 f"This GPU factors matrices of up to {device.sm_count * shape.rows:,} rows, not {m:,}."
             )
         self._device, self._shape, self._members = device, (batch, m, n), members
-        self._defines = {
-            "WARPS": shape.warps,
-            "TILES": shape.tiles,
-            "RESIDENT": resident,
-            "TEAMS": int(members > 1),
-            "SHARED_BYTES": shape.shared_bytes,
-        }
+        self._defines = shape.defines(device, m)
         tiles, blocks, panels = _count(m, 16), _count(n, _PANEL), _count(min(m, n), _PANEL)
         v_tiles = panels * (tiles - panels + 1)
         wave = wave_size(batch, blocks, device.sm_count * resident // members)
@@ -2032,7 +2436,7 @@ class BlockedRoute:
 
     def _launch(
         self,
-        kernel: Launch,
+        kernel: Kernel,
         queue: int,
         a: torch.Tensor,
         out: torch.Tensor,
@@ -2044,7 +2448,7 @@ class BlockedRoute:
         v_lo, t, status, norms, _ = self._offsets
         data = a.data_ptr(), out.data_ptr(), tau
         scratch = work, work + v_lo, work + t, work + status, work + norms, post, post + 256
-        kernel(self._tasks(columns), queue, *data, *scratch, *a.stride(), columns, *self._fields)
+        kernel.launch(self._tasks(columns), queue, *data, *scratch, *a.stride(), columns, *self._fields)
 
     def _tasks(self, columns: int) -> int:
         return self._shape[0] * _count(columns, _PANEL) * self._members
@@ -2052,8 +2456,8 @@ class BlockedRoute:
     def _post_bytes(self, columns: int) -> int:
         return 256 + (self._tasks(columns) * _MAIL_BYTES if self._members > 1 else 0)
 
-    def _kernel(self, name: str) -> Launch:
-        return self._device.kernel(f"{name}.cu", name, self._defines, _JOB)
+    def _kernel(self, name: str) -> Kernel:
+        return self._device.kernel(f"{name}.cu", name, self._defines, _JOB, usual_defines(self._device))
 
 
 # ====================================================================================================
@@ -2068,17 +2472,16 @@ class TinyRoute:
     def __init__(self, device: Device, batch: int, m: int, n: int) -> None:
         self._device = device
         self._shape = batch, m, n
-        self._side = 32 if max(m, n) <= 32 else TINY_SIDE
-        self._factor = self._kernel("tiny", 2 * self._side)
+        self.side = 32 if max(m, n) <= 32 else TINY_SIDE
+        self.factor = self._kernel("tiny", 2 * self.side)
         self._h, self._tau = row_major(batch, m, n), row_major(batch, min(m, n))
 
     def geqrf(self, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """This takes the host longer than the GPU, so every call counts."""
         batch, m, n = self._shape
         empty = self._device.empty
         h, tau = empty(*self._h), empty(*self._tau)
         across, down, right = a.stride()
-        self._factor(
+        self.factor.launch(
             batch, queue, a.data_ptr(), h.data_ptr(), tau.data_ptr(), 0, across, down, right, m, n, 0
         )
         return h, tau
@@ -2087,12 +2490,12 @@ class TinyRoute:
         """The first `columns` columns of Q, and H."""
         batch, m, n = self._shape
         h, tau = self.geqrf(a, queue)
-        q, form_q = a.new_empty(batch, m, columns), self._kernel("tiny_q", self._side * (self._side + 4))
-        form_q(batch, queue, 0, h.data_ptr(), tau.data_ptr(), q.data_ptr(), 0, 0, 0, m, n, columns)
+        q, form_q = a.new_empty(batch, m, columns), self._kernel("tiny_q", self.side * (self.side + 4))
+        form_q.launch(batch, queue, 0, h.data_ptr(), tau.data_ptr(), q.data_ptr(), 0, 0, 0, m, n, columns)
         return q, h
 
-    def _kernel(self, name: str, shared_floats: int) -> Launch:
-        defines = {"WARPS": self._side // 32, "SHARED_BYTES": 4 * shared_floats}
+    def _kernel(self, name: str, shared_floats: int) -> Kernel:
+        defines = {"WARPS": self.side // 32, "SHARED_BYTES": 4 * shared_floats}
         return self._device.kernel("tiny.cu", name, defines, "4P3q3i")
 
 
@@ -2114,14 +2517,90 @@ def gpu_route(index: int, shape: tuple[int, int, int], contest: bool) -> TinyRou
 
 
 # ====================================================================================================
+# batched_qr/shortcut.py
+# Calls the tiny kernel from C++, because the same steps in Python take longer than the kernel.
+#
+# The extension, cuda/shortcut.cpp, is built at first use. Where that fails, the calls stay in Python.
+# ====================================================================================================
+
+_BUILD_SECONDS = 60
+_LIBRARY = "batched_qr_shortcut.so"
+
+
+def _build_command(kind: str) -> list[str]:
+    root = Path(torch.__file__).parent
+    return [
+        *shlex.split(os.environ.get("CXX") or "c++"),
+        *("-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "shortcut.cpp", "-o", _LIBRARY),
+        f"-DALLOCATE=empty_{kind}",
+        f"-DDEVICE_TYPE=k{kind.upper()}",
+        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
+        *(f"-I{folder}" for folder in (root / "include", sysconfig.get_path("include"))),
+        f"-L{root / 'lib'}",
+        *(f"-l{name}" for name in ("c10", "torch_cpu", f"torch_{kind}", "torch_python")),
+    ]
+
+
+def _load_extension(kind: str) -> ModuleType:
+    command = _build_command(kind)
+    recipe = command, torch.__version__, torch.version.git_version, sysconfig.get_config_var("SOABI")
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, _LIBRARY)
+        if code := load_code(recipe):
+            library.write_bytes(code)
+        else:
+            for name, text in SOURCES.items():
+                Path(folder, name).write_text(text, encoding="utf-8")
+            done = subprocess.run(command, cwd=folder, capture_output=True, timeout=_BUILD_SECONDS)
+            if done.returncode:
+                raise OSError(f"{command[0]} failed: {done.stderr.decode(errors='replace')[:500]}")
+            store_code(recipe, library.read_bytes())
+        spec = importlib.util.spec_from_file_location(library.stem, library)
+        assert spec
+        return importlib.util.module_from_spec(spec)
+
+
+class Shortcut:
+    """`geqrf(a)` launches on the default queue. It gives None if it has not learnt a kernel for `a`."""
+
+    def __init__(self) -> None:
+        self.geqrf: Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor] | None] = lambda a: None
+        self._extension: ModuleType | None = None
+        self._failed = False
+        self._kernels: dict[tuple[torch.device, int], bytes] = {}
+
+    def learn(self, where: torch.device, route: TinyRoute) -> None:
+        if self._failed or (where, route.side) in self._kernels:
+            return
+        try:
+            self._extension = self._extension or _load_extension(where.type)
+        except (OSError, ImportError, ValueError, subprocess.TimeoutExpired) as error:
+            self._failed = True
+            warnings.warn(f"Small matrices will be slower, without their C++ caller: {error}", stacklevel=2)
+            return
+        kernel, index = route.factor, -1 if where.index is None else where.index
+        settings = route.side, kernel.shared_bytes, kernel.starts_early
+        self._kernels[where, route.side] = struct.pack("2Pi3I", *kernel.addresses, index, *settings)
+        self.geqrf = self._extension.bind(b"".join(self._kernels.values()))
+
+
+# ====================================================================================================
 # batched_qr/entry.py
 # The contest's entry point.
 # ====================================================================================================
 
+_SHORTCUT = Shortcut()
+
+
 def custom_kernel(data: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """(H, tau) of a (batch, n, n) FP32 tensor, as `torch.geqrf` defines them, on the default queue."""
+    if result := _SHORTCUT.geqrf(data):
+        return result
     if data.dtype is not torch.float32 or data.ndim != 3:
         raise TypeError(f"Expected a 3-dimensional float32 tensor, not {data.dtype} {list(data.shape)}.")
-    if data.is_cuda and data.numel():
-        return gpu_route(data.get_device(), data.shape, True).geqrf(data, 0)
-    return cpu_geqrf(data)
+    if not (data.is_cuda and data.numel()):
+        return cpu_geqrf(data)
+    route = gpu_route(data.get_device(), data.shape, True)
+    if isinstance(route, TinyRoute):
+        _SHORTCUT.learn(data.device, route)
+    return route.geqrf(data.resolve_neg(), 0)

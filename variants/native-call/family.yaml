@@ -1,4 +1,4 @@
-# Edits to this file are taken in by the next cycle. (092f659b)
+# Edits to this file are taken in by the next cycle. (03d3f3b0)
 idea: 'Make a tiny call from a C++ extension: check, allocate and launch with no Python between'
-role: structural
+role: exploit
 state: live

@@ -1,0 +1,4 @@
+# Edits to this file are taken in by the next cycle. (06d952c0)
+idea: Overlap one panel's work on T with the next task's first steps, and keep the serial code small
+role: exploit
+state: live
