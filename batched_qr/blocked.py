@@ -9,7 +9,8 @@ from batched_qr.driver import Device, Kernel, row_major
 from batched_qr.shapes import choose_shape, usual_defines, wave_size
 
 _PANEL, _TILE_BYTES, _SQUARE_BYTES, _MAIL_BYTES = 32, 1024, 4096, 16384  # as in cuda/
-_JOB = "10P3q10i3f"
+_LEAST_STEP = 4  # floats in one store
+_JOB = "10P3q11i3f"
 
 
 class Limits(NamedTuple):
@@ -56,29 +57,34 @@ class BlockedRoute:
         self._tau, self._work = row_major(batch, min(m, n)), row_major(end // 4)
         self._factor = self._kernel("factor")
 
-    def geqrf(self, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor]:
-        return self._run(a, queue)[:2]
+    def geqrf(
+        self, a: torch.Tensor, queue: int, row_step: int = _LEAST_STEP
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """H's rows are padded unless their length is a multiple of `row_step`."""
+        return self._run(a, queue, row_step)[:2]
 
     def qr(self, a: torch.Tensor, queue: int, columns: int) -> tuple[torch.Tensor, torch.Tensor]:
         """The first `columns` columns of Q, and H."""
-        h, _, work = self._run(a, queue)
-        q, post = self._new_matrices(columns), a.new_empty(self._post_bytes(columns) // 4)
+        h, _, work = self._run(a, queue, _LEAST_STEP)
+        q, post = self._new_matrices(columns, _LEAST_STEP), a.new_empty(self._post_bytes(columns) // 4)
         self._device.zero(post.data_ptr(), post.numel(), queue)
         self._launch(self._kernel("form_q"), queue, a, q, columns, 0, work.data_ptr(), post.data_ptr())
         return q, h
 
-    def _run(self, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    def _run(
+        self, a: torch.Tensor, queue: int, row_step: int
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         device, n, (_, _, status, _, post) = self._device, self._shape[2], self._offsets
-        h, tau, work = self._new_matrices(n), device.empty(*self._tau), device.empty(*self._work)
+        h, tau, work = self._new_matrices(n, row_step), device.empty(*self._tau), device.empty(*self._work)
         base = work.data_ptr()
         device.zero(base + status, self._zeroed_words, queue)
         self._launch(self._factor, queue, a, h, n, tau.data_ptr(), base, base + post)
         return h, tau, work
 
-    def _new_matrices(self, columns: int) -> torch.Tensor:
-        """Their rows start at multiples of 16 bytes, or of 128 if they need padding anyway."""
+    def _new_matrices(self, columns: int, row_step: int) -> torch.Tensor:
+        """Rows that need padding anyway start at multiples of 128 bytes."""
         batch, m, _ = self._shape
-        pitch = columns + -columns % 32 if columns % 4 else columns
+        pitch = columns + -columns % 32 if columns % row_step else columns
         padded = self._device.empty((batch, m, pitch), (m * pitch, pitch, 1), torch.float32)
         return padded if pitch == columns else padded[:, :, :columns]
 
@@ -96,7 +102,8 @@ class BlockedRoute:
         v_lo, t, status, norms, _ = self._offsets
         data = a.data_ptr(), out.data_ptr(), tau
         scratch = work, work + v_lo, work + t, work + status, work + norms, post, post + 256
-        kernel.launch(self._tasks(columns), queue, *data, *scratch, *a.stride(), columns, *self._fields)
+        layout = *a.stride(), columns, out.stride(1)
+        kernel.launch(self._tasks(columns), queue, *data, *scratch, *layout, *self._fields)
 
     def _tasks(self, columns: int) -> int:
         return self._shape[0] * _count(columns, _PANEL) * self._members

@@ -7,6 +7,7 @@ from batched_qr.routes import gpu_route
 from batched_qr.shortcut import Shortcut
 from batched_qr.tiny import TinyRoute
 
+_SECTOR = 8  # floats; L2 is slow to write half of one
 _SHORTCUT = Shortcut()
 
 
@@ -21,4 +22,5 @@ def custom_kernel(data: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     route = gpu_route(data.get_device(), data.shape, True)
     if isinstance(route, TinyRoute):
         _SHORTCUT.learn(data.device, route)
-    return route.geqrf(data.resolve_neg(), 0)
+        return route.geqrf(data.resolve_neg(), 0)
+    return route.geqrf(data.resolve_neg(), 0, _SECTOR)

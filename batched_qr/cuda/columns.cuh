@@ -46,7 +46,7 @@ DEVICE void prefetch_columns(const Job& job, u32 ticket) {
 
 // Stores value(i) as tile i.
 template <class Value> DEVICE void store_columns(const Job& job, const Task& task, Value value) {
-  const u32 pitch = job.out_columns & 3 ? (job.out_columns + 31) >> 5 << 3 : job.out_columns >> 2;
+  const u32 pitch = job.out_pitch >> 2;
   const u32 column = PANEL / 4 * task.block + (lane_id() >> 2);
   const u32 top = tile_row(0), m = column < pitch ? job.m : 0;
   float4* out = reinterpret_cast<float4*>(job.out) + u64(task.matrix) * job.m * pitch + column;

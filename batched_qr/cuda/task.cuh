@@ -24,7 +24,7 @@ constexpr bool EAGER = WARPS >= 2 * CREW && (TEAMS || TILES <= 2);
 
 struct Job {
   const float* a;
-  float* out;  // H or Q: row-major. Rows whose length is no multiple of 4 are padded to one of 32.
+  float* out;  // H or Q: row-major, with a pitch that is a multiple of 4
   float* tau;
   StoredTile* v_hi;
   StoredTile* v_lo;
@@ -35,7 +35,7 @@ struct Job {
   u32* ticket;
   uint4* mail;
   i64 a_matrix, a_row, a_column;  // strides
-  int out_columns, batch, m, n, members, wave;
+  int out_columns, out_pitch, batch, m, n, members, wave;
   int tiles, blocks, panels, v_tiles;  // in one matrix
   float fp16_limit, drop_limit, growth_budget;  // see columns.cuh
 };

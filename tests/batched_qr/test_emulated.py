@@ -54,6 +54,13 @@ def test_members_leave_a_team_as_the_diagonal_passes():
     assert tolerance_share(a, *route(a, True, **SMALL_CARD).geqrf(a, 0)) < 0.8
 
 
+@pytest.mark.parametrize(("n", "row_step", "pitch"), [(68, 4, 68), (68, 8, 96), (72, 8, 72), (70, 4, 96)])
+def test_padding_changes_no_value(n, row_step, pitch):
+    a = torch.randn(2, n, n)
+    h, tau = route(a).geqrf(a, 0, row_step)
+    assert h.stride() == (n * pitch, pitch, 1) and all(map(torch.equal, (h, tau), route(a).geqrf(a, 0)))
+
+
 def test_too_many_rows_are_refused():
     with pytest.raises(ValueError, match="up to 1,024 rows, not 1,025"):
         route(torch.empty(1, 1025, 3), **SMALL_CARD)
