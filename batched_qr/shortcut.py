@@ -30,12 +30,11 @@ def _build_command(kind: str) -> list[str]:
     return [
         *shlex.split(os.environ.get("CXX") or "c++"),
         *("-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "shortcut.cpp", "-o", _LIBRARY),
-        f"-DALLOCATE=empty_{kind}",
         f"-DDEVICE_TYPE=k{kind.upper()}",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
         *(f"-I{folder}" for folder in (root / "include", sysconfig.get_path("include"))),
         f"-L{root / 'lib'}",
-        *(f"-l{name}" for name in ("c10", "torch_cpu", f"torch_{kind}", "torch_python")),
+        *(f"-l{name}" for name in ("c10", "torch_cpu", "torch_python")),
     ]
 
 
@@ -77,6 +76,7 @@ class Shortcut:
             warnings.warn(f"Small matrices will be slower, without their C++ caller: {error}", stacklevel=2)
             return
         kernel, index = route.factor, -1 if where.index is None else where.index
-        settings = route.side, kernel.shared_bytes, kernel.starts_early
-        self._kernels[where, route.side] = struct.pack("2Pi3I", *kernel.addresses, index, *settings)
+        is_only_device = where.type == "cuda" and torch.cuda.device_count() == 1
+        settings = route.side, kernel.shared_bytes, kernel.starts_early, is_only_device
+        self._kernels[where, route.side] = struct.pack("2Pi4I4x", *kernel.addresses, index, *settings)
         self.geqrf = self._extension.bind(b"".join(self._kernels.values()))

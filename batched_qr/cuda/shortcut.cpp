@@ -1,9 +1,9 @@
 // A Python extension that makes a whole call of `tiny`: it checks the input, allocates the outputs and launches.
-// ALLOCATE names torch's function for a new tensor on the device.
+// DEVICE_TYPE is kCUDA, or kCPU for the tests.
 #include <Python.h>
 
-#include <ATen/EmptyTensor.h>
-#include <ATen/cuda/EmptyTensor.h>
+#include <ATen/core/TensorBase.h>
+#include <c10/core/DeviceGuard.h>
 
 #include <algorithm>
 #include <span>
@@ -13,6 +13,7 @@
 // From torch/csrc/autograd/python_variable.h, which would make this file take nine times as long to compile.
 extern PyObject* THPVariableClass;
 PyObject* THPVariable_Wrap(const at::TensorBase&);
+[[gnu::weak]] PyObject* THPVariable_Wrap(at::TensorBase&&);
 
 namespace {
 
@@ -36,12 +37,12 @@ struct Kernel {
   int (*launch)(const LaunchConfig*, void* function, void** arguments, void** extra);
   void* function;
   int device;
-  unsigned side, shared_bytes, starts_early;
+  unsigned side, shared_bytes, starts_early, is_only_device;
 };
 
 PyObject* impl_name;
 
-// Null unless this is a plain, dense tensor of FP32 matrices that is not empty.
+// Null unless this is a plain, dense tensor of FP32 matrices that is not empty, in memory that torch allocated.
 const c10::TensorImpl* matrices_of(PyObject* object) {
   if (reinterpret_cast<PyObject*>(Py_TYPE(object)) != THPVariableClass) return nullptr;
   PyObject* address = PyObject_GetAttr(object, impl_name);
@@ -49,7 +50,7 @@ const c10::TensorImpl* matrices_of(PyObject* object) {
   const auto* a = static_cast<const c10::TensorImpl*>(PyLong_AsVoidPtr(address));
   Py_DECREF(address);
   const bool plain = a->layout() == c10::kStrided && a->has_storage() && !a->is_nested() && !a->is_neg();
-  return plain && a->dtype().Match<float>() && a->dim() == 3 && a->numel() ? a : nullptr;
+  return plain && a->storage().allocator() && a->dtype().Match<float>() && a->dim() == 3 && a->numel() ? a : nullptr;
 }
 
 const Kernel* kernel_for(const c10::TensorImpl& a, std::span<const Kernel> kernels) {
@@ -60,40 +61,47 @@ const Kernel* kernel_for(const c10::TensorImpl& a, std::span<const Kernel> kerne
   return nullptr;
 }
 
-PyObject* pair_of(const at::TensorBase& h, const at::TensorBase& tau) {
-  PyObject *first = THPVariable_Wrap(h), *second = first ? THPVariable_Wrap(tau) : nullptr;
+// Moving spares a round of reference counting, where torch is new enough to allow it.
+PyObject* wrap(at::TensorBase&& tensor) {
+  PyObject* (*by_moving)(at::TensorBase&&) = THPVariable_Wrap;
+  return by_moving ? by_moving(std::move(tensor)) : THPVariable_Wrap(tensor);
+}
+
+PyObject* pair_of(at::TensorBase&& h, at::TensorBase&& tau) {
+  PyObject *first = wrap(std::move(h)), *second = first ? wrap(std::move(tau)) : nullptr;
   PyObject* pair = second ? PyTuple_Pack(2, first, second) : nullptr;
   Py_XDECREF(first);
   Py_XDECREF(second);
   return pair;
 }
 
-// Both lie in one allocation, because a second would make the host slower than the kernel.
-std::pair<at::TensorBase, at::TensorBase> new_outputs(int64_t batch, int64_t m, int64_t n, c10::Device device) {
-  const int64_t steps = std::min(m, n);
-  auto h = at::detail::ALLOCATE({batch * (m * n + steps)}, c10::TensorOptions(device).dtype(c10::kFloat));
-  auto tau = at::detail::make_tensor_base<c10::TensorImpl>(c10::Storage(h.storage()), h.key_set(), h.dtype());
-  h.unsafeGetTensorImpl()->set_sizes_contiguous({batch, m, n});
-  tau.unsafeGetTensorImpl()->set_sizes_contiguous({batch, steps});
-  tau.unsafeGetTensorImpl()->set_storage_offset(batch * m * n);
-  return {std::move(h), std::move(tau)};
+at::TensorBase tensor_in(c10::Storage storage, int64_t offset, c10::IntArrayRef sizes) {
+  const c10::DispatchKeySet keys(c10::computeDispatchKey(c10::kFloat, c10::kStrided, storage.device()));
+  const auto type = caffe2::TypeMeta::Make<float>();
+  auto tensor = at::detail::make_tensor_base<c10::TensorImpl>(std::move(storage), keys, type);
+  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
+  tensor.unsafeGetTensorImpl()->set_storage_offset(offset);
+  return tensor;
 }
 
+// H and tau lie in one allocation, because a second would make the host slower than the kernel.
 PyObject* factor(const c10::TensorImpl& a, const Kernel& kernel) {
-  const int64_t batch = a.sizes()[0], m = a.sizes()[1], n = a.sizes()[2];
-  const auto [h, tau] = new_outputs(batch, m, n, a.device());
+  const int64_t batch = a.sizes()[0], m = a.sizes()[1], n = a.sizes()[2], steps = std::min(m, n);
+  const c10::OptionalDeviceGuard guard(kernel.is_only_device ? std::nullopt : std::optional(a.device()));
+  c10::Storage storage({}, sizeof(float) * batch * (m * n + steps), a.storage().allocator(), true);
+  float* out = static_cast<float*>(storage.mutable_data());
   const auto strides = a.strides();
-  TinyJob job = {static_cast<const float*>(a.data()),
-                 static_cast<float*>(h.mutable_data_ptr()),
-                 static_cast<float*>(tau.mutable_data_ptr()),
-                 nullptr, strides[0], strides[1], strides[2], int(m), int(n), 0};
+  TinyJob job = {static_cast<const float*>(a.data()), out, out + batch * m * n, nullptr,
+                 strides[0], strides[1], strides[2], int(m), int(n), 0};
   const LaunchConfig config = {{unsigned(batch), 1, 1}, {kernel.side, 1, 1}, kernel.shared_bytes,
                                nullptr, &EARLY_START, kernel.starts_early};
   void* arguments[] = {&job};
   PyThreadState* thread = PyEval_SaveThread();  // a launch waits if the queue is full
   const int status = kernel.launch(&config, kernel.function, arguments, nullptr);
   PyEval_RestoreThread(thread);
-  return status ? Py_NewRef(Py_None) : pair_of(h, tau);
+  if (status) Py_RETURN_NONE;
+  at::TensorBase h = tensor_in(storage, 0, {batch, m, n});
+  return pair_of(std::move(h), tensor_in(std::move(storage), batch * m * n, {batch, steps}));
 }
 
 // (H, tau), or None to leave the call to Python, which also reports whatever went wrong.

@@ -13,6 +13,8 @@ from batched_qr.shortcut import Shortcut
 from batched_qr.tiny import TinyRoute
 from tests.batched_qr.emulator import Emulator
 
+pytestmark = pytest.mark.filterwarnings("error:Small matrices")
+
 CPU = torch.device("cpu")
 
 
@@ -68,6 +70,7 @@ def test_it_gives_the_bits_of_the_python_caller(shortcut, batch, m, n, view):
         lambda a: torch.nested.nested_tensor(list(a)),
         lambda a: a._neg_view(),
         lambda a: torch.nn.Parameter(a),
+        lambda a: torch.from_dlpack(a),
         lambda a: a.tolist(),
     ],
 )

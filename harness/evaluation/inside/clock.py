@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 _L2_CLEARING_WORDS = 32 << 20  # 256 MiB, as in the contest: the host gets the same head start
+_HOST_CLEARING_BYTES = 4 << 20  # twice a core's own cache
 
 
 class Lap(NamedTuple):
@@ -24,12 +25,18 @@ class Clock:
         if self._on_gpu:
             self._synchronize = torch.cuda.synchronize
             self._scratch = torch.empty(_L2_CLEARING_WORDS, dtype=torch.int64, device="cuda")
+            self._host_scratch = b"\1" * _HOST_CLEARING_BYTES
             self._event = torch.cuda.Event
             self._record, self._elapsed_ms = torch.cuda.Event.record, torch.cuda.Event.elapsed_time
 
     def synchronize(self) -> None:
         if self._on_gpu:
             self._synchronize()
+
+    def cool_host(self) -> None:
+        """The contest checks outputs between repeats, in the same process, so its calls meet cold caches."""
+        if self._on_gpu:
+            self._host_scratch.find(0)
 
     def time(
         self, function: Callable[[Any], Any], inputs: Sequence[Any], earlier: list[Any] | None = None

@@ -54,6 +54,7 @@ class Worker:
         else:
             self._inputs = rebuild(layout, self._inbox.bytes, copy=True)
         self._clock.synchronize()
+        self._clock.cool_host()
 
     def run(self, collect: bool) -> Iterator[Any]:
         """Answer twice: with the time at once, and then, unprompted, with the outputs."""
