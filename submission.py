@@ -209,7 +209,7 @@ DEVICE void prefetch_columns(const Job& job, u32 ticket) {
 
 // Stores value(i) as tile i.
 template <class Value> DEVICE void store_columns(const Job& job, const Task& task, Value value) {
-  const u32 pitch = job.out_columns & 3 ? (job.out_columns + 31) >> 5 << 3 : job.out_columns >> 2;
+  const u32 pitch = job.out_pitch >> 2;
   const u32 column = PANEL / 4 * task.block + (lane_id() >> 2);
   const u32 top = tile_row(0), m = column < pitch ? job.m : 0;
   float4* out = reinterpret_cast<float4*>(job.out) + u64(task.matrix) * job.m * pitch + column;
@@ -1486,11 +1486,11 @@ DEVICE void undo_separation(int width) {
 }
 """,
     'shortcut.cpp': r"""// A Python extension that makes a whole call of `tiny`: it checks the input, allocates the outputs and launches.
-// ALLOCATE names torch's function for a new tensor on the device.
+// DEVICE_TYPE is kCUDA, or kCPU for the tests.
 #include <Python.h>
 
-#include <ATen/EmptyTensor.h>
-#include <ATen/cuda/EmptyTensor.h>
+#include <ATen/core/TensorBase.h>
+#include <c10/core/DeviceGuard.h>
 
 #include <algorithm>
 #include <span>
@@ -1500,6 +1500,7 @@ DEVICE void undo_separation(int width) {
 // From torch/csrc/autograd/python_variable.h, which would make this file take nine times as long to compile.
 extern PyObject* THPVariableClass;
 PyObject* THPVariable_Wrap(const at::TensorBase&);
+[[gnu::weak]] PyObject* THPVariable_Wrap(at::TensorBase&&);
 
 namespace {
 
@@ -1523,12 +1524,12 @@ struct Kernel {
   int (*launch)(const LaunchConfig*, void* function, void** arguments, void** extra);
   void* function;
   int device;
-  unsigned side, shared_bytes, starts_early;
+  unsigned side, shared_bytes, starts_early, is_only_device;
 };
 
 PyObject* impl_name;
 
-// Null unless this is a plain, dense tensor of FP32 matrices that is not empty.
+// Null unless this is a plain, dense tensor of FP32 matrices that is not empty, in memory that torch allocated.
 const c10::TensorImpl* matrices_of(PyObject* object) {
   if (reinterpret_cast<PyObject*>(Py_TYPE(object)) != THPVariableClass) return nullptr;
   PyObject* address = PyObject_GetAttr(object, impl_name);
@@ -1536,7 +1537,7 @@ const c10::TensorImpl* matrices_of(PyObject* object) {
   const auto* a = static_cast<const c10::TensorImpl*>(PyLong_AsVoidPtr(address));
   Py_DECREF(address);
   const bool plain = a->layout() == c10::kStrided && a->has_storage() && !a->is_nested() && !a->is_neg();
-  return plain && a->dtype().Match<float>() && a->dim() == 3 && a->numel() ? a : nullptr;
+  return plain && a->storage().allocator() && a->dtype().Match<float>() && a->dim() == 3 && a->numel() ? a : nullptr;
 }
 
 const Kernel* kernel_for(const c10::TensorImpl& a, std::span<const Kernel> kernels) {
@@ -1547,40 +1548,47 @@ const Kernel* kernel_for(const c10::TensorImpl& a, std::span<const Kernel> kerne
   return nullptr;
 }
 
-PyObject* pair_of(const at::TensorBase& h, const at::TensorBase& tau) {
-  PyObject *first = THPVariable_Wrap(h), *second = first ? THPVariable_Wrap(tau) : nullptr;
+// Moving spares a round of reference counting, where torch is new enough to allow it.
+PyObject* wrap(at::TensorBase&& tensor) {
+  PyObject* (*by_moving)(at::TensorBase&&) = THPVariable_Wrap;
+  return by_moving ? by_moving(std::move(tensor)) : THPVariable_Wrap(tensor);
+}
+
+PyObject* pair_of(at::TensorBase&& h, at::TensorBase&& tau) {
+  PyObject *first = wrap(std::move(h)), *second = first ? wrap(std::move(tau)) : nullptr;
   PyObject* pair = second ? PyTuple_Pack(2, first, second) : nullptr;
   Py_XDECREF(first);
   Py_XDECREF(second);
   return pair;
 }
 
-// Both lie in one allocation, because a second would make the host slower than the kernel.
-std::pair<at::TensorBase, at::TensorBase> new_outputs(int64_t batch, int64_t m, int64_t n, c10::Device device) {
-  const int64_t steps = std::min(m, n);
-  auto h = at::detail::ALLOCATE({batch * (m * n + steps)}, c10::TensorOptions(device).dtype(c10::kFloat));
-  auto tau = at::detail::make_tensor_base<c10::TensorImpl>(c10::Storage(h.storage()), h.key_set(), h.dtype());
-  h.unsafeGetTensorImpl()->set_sizes_contiguous({batch, m, n});
-  tau.unsafeGetTensorImpl()->set_sizes_contiguous({batch, steps});
-  tau.unsafeGetTensorImpl()->set_storage_offset(batch * m * n);
-  return {std::move(h), std::move(tau)};
+at::TensorBase tensor_in(c10::Storage storage, int64_t offset, c10::IntArrayRef sizes) {
+  const c10::DispatchKeySet keys(c10::computeDispatchKey(c10::kFloat, c10::kStrided, storage.device()));
+  const auto type = caffe2::TypeMeta::Make<float>();
+  auto tensor = at::detail::make_tensor_base<c10::TensorImpl>(std::move(storage), keys, type);
+  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
+  tensor.unsafeGetTensorImpl()->set_storage_offset(offset);
+  return tensor;
 }
 
+// H and tau lie in one allocation, because a second would make the host slower than the kernel.
 PyObject* factor(const c10::TensorImpl& a, const Kernel& kernel) {
-  const int64_t batch = a.sizes()[0], m = a.sizes()[1], n = a.sizes()[2];
-  const auto [h, tau] = new_outputs(batch, m, n, a.device());
+  const int64_t batch = a.sizes()[0], m = a.sizes()[1], n = a.sizes()[2], steps = std::min(m, n);
+  const c10::OptionalDeviceGuard guard(kernel.is_only_device ? std::nullopt : std::optional(a.device()));
+  c10::Storage storage({}, sizeof(float) * batch * (m * n + steps), a.storage().allocator(), true);
+  float* out = static_cast<float*>(storage.mutable_data());
   const auto strides = a.strides();
-  TinyJob job = {static_cast<const float*>(a.data()),
-                 static_cast<float*>(h.mutable_data_ptr()),
-                 static_cast<float*>(tau.mutable_data_ptr()),
-                 nullptr, strides[0], strides[1], strides[2], int(m), int(n), 0};
+  TinyJob job = {static_cast<const float*>(a.data()), out, out + batch * m * n, nullptr,
+                 strides[0], strides[1], strides[2], int(m), int(n), 0};
   const LaunchConfig config = {{unsigned(batch), 1, 1}, {kernel.side, 1, 1}, kernel.shared_bytes,
                                nullptr, &EARLY_START, kernel.starts_early};
   void* arguments[] = {&job};
   PyThreadState* thread = PyEval_SaveThread();  // a launch waits if the queue is full
   const int status = kernel.launch(&config, kernel.function, arguments, nullptr);
   PyEval_RestoreThread(thread);
-  return status ? Py_NewRef(Py_None) : pair_of(h, tau);
+  if (status) Py_RETURN_NONE;
+  at::TensorBase h = tensor_in(storage, 0, {batch, m, n});
+  return pair_of(std::move(h), tensor_in(std::move(storage), batch * m * n, {batch, steps}));
 }
 
 // (H, tau), or None to leave the call to Python, which also reports whatever went wrong.
@@ -1636,7 +1644,7 @@ constexpr bool EAGER = WARPS >= 2 * CREW && (TEAMS || TILES <= 2);
 
 struct Job {
   const float* a;
-  float* out;  // H or Q: row-major. Rows whose length is no multiple of 4 are padded to one of 32.
+  float* out;  // H or Q: row-major, with a pitch that is a multiple of 4
   float* tau;
   StoredTile* v_hi;
   StoredTile* v_lo;
@@ -1647,7 +1655,7 @@ struct Job {
   u32* ticket;
   uint4* mail;
   i64 a_matrix, a_row, a_column;  // strides
-  int out_columns, batch, m, n, members, wave;
+  int out_columns, out_pitch, batch, m, n, members, wave;
   int tiles, blocks, panels, v_tiles;  // in one matrix
   float fp16_limit, drop_limit, growth_budget;  // see columns.cuh
 };
@@ -2361,7 +2369,8 @@ def wave_size(batch: int, blocks: int, teams_at_once: int) -> int:
 # ====================================================================================================
 
 _PANEL, _TILE_BYTES, _SQUARE_BYTES, _MAIL_BYTES = 32, 1024, 4096, 16384  # as in cuda/
-_JOB = "10P3q10i3f"
+_LEAST_STEP = 4  # floats in one store
+_JOB = "10P3q11i3f"
 
 
 class Limits(NamedTuple):
@@ -2408,29 +2417,34 @@ class BlockedRoute:
         self._tau, self._work = row_major(batch, min(m, n)), row_major(end // 4)
         self._factor = self._kernel("factor")
 
-    def geqrf(self, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor]:
-        return self._run(a, queue)[:2]
+    def geqrf(
+        self, a: torch.Tensor, queue: int, row_step: int = _LEAST_STEP
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """H's rows are padded unless their length is a multiple of `row_step`."""
+        return self._run(a, queue, row_step)[:2]
 
     def qr(self, a: torch.Tensor, queue: int, columns: int) -> tuple[torch.Tensor, torch.Tensor]:
         """The first `columns` columns of Q, and H."""
-        h, _, work = self._run(a, queue)
-        q, post = self._new_matrices(columns), a.new_empty(self._post_bytes(columns) // 4)
+        h, _, work = self._run(a, queue, _LEAST_STEP)
+        q, post = self._new_matrices(columns, _LEAST_STEP), a.new_empty(self._post_bytes(columns) // 4)
         self._device.zero(post.data_ptr(), post.numel(), queue)
         self._launch(self._kernel("form_q"), queue, a, q, columns, 0, work.data_ptr(), post.data_ptr())
         return q, h
 
-    def _run(self, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    def _run(
+        self, a: torch.Tensor, queue: int, row_step: int
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         device, n, (_, _, status, _, post) = self._device, self._shape[2], self._offsets
-        h, tau, work = self._new_matrices(n), device.empty(*self._tau), device.empty(*self._work)
+        h, tau, work = self._new_matrices(n, row_step), device.empty(*self._tau), device.empty(*self._work)
         base = work.data_ptr()
         device.zero(base + status, self._zeroed_words, queue)
         self._launch(self._factor, queue, a, h, n, tau.data_ptr(), base, base + post)
         return h, tau, work
 
-    def _new_matrices(self, columns: int) -> torch.Tensor:
-        """Their rows start at multiples of 16 bytes, or of 128 if they need padding anyway."""
+    def _new_matrices(self, columns: int, row_step: int) -> torch.Tensor:
+        """Rows that need padding anyway start at multiples of 128 bytes."""
         batch, m, _ = self._shape
-        pitch = columns + -columns % 32 if columns % 4 else columns
+        pitch = columns + -columns % 32 if columns % row_step else columns
         padded = self._device.empty((batch, m, pitch), (m * pitch, pitch, 1), torch.float32)
         return padded if pitch == columns else padded[:, :, :columns]
 
@@ -2448,7 +2462,8 @@ class BlockedRoute:
         v_lo, t, status, norms, _ = self._offsets
         data = a.data_ptr(), out.data_ptr(), tau
         scratch = work, work + v_lo, work + t, work + status, work + norms, post, post + 256
-        kernel.launch(self._tasks(columns), queue, *data, *scratch, *a.stride(), columns, *self._fields)
+        layout = *a.stride(), columns, out.stride(1)
+        kernel.launch(self._tasks(columns), queue, *data, *scratch, *layout, *self._fields)
 
     def _tasks(self, columns: int) -> int:
         return self._shape[0] * _count(columns, _PANEL) * self._members
@@ -2532,12 +2547,11 @@ def _build_command(kind: str) -> list[str]:
     return [
         *shlex.split(os.environ.get("CXX") or "c++"),
         *("-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "shortcut.cpp", "-o", _LIBRARY),
-        f"-DALLOCATE=empty_{kind}",
         f"-DDEVICE_TYPE=k{kind.upper()}",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
         *(f"-I{folder}" for folder in (root / "include", sysconfig.get_path("include"))),
         f"-L{root / 'lib'}",
-        *(f"-l{name}" for name in ("c10", "torch_cpu", f"torch_{kind}", "torch_python")),
+        *(f"-l{name}" for name in ("c10", "torch_cpu", "torch_python")),
     ]
 
 
@@ -2579,8 +2593,9 @@ class Shortcut:
             warnings.warn(f"Small matrices will be slower, without their C++ caller: {error}", stacklevel=2)
             return
         kernel, index = route.factor, -1 if where.index is None else where.index
-        settings = route.side, kernel.shared_bytes, kernel.starts_early
-        self._kernels[where, route.side] = struct.pack("2Pi3I", *kernel.addresses, index, *settings)
+        is_only_device = where.type == "cuda" and torch.cuda.device_count() == 1
+        settings = route.side, kernel.shared_bytes, kernel.starts_early, is_only_device
+        self._kernels[where, route.side] = struct.pack("2Pi4I4x", *kernel.addresses, index, *settings)
         self.geqrf = self._extension.bind(b"".join(self._kernels.values()))
 
 
@@ -2589,6 +2604,7 @@ class Shortcut:
 # The contest's entry point.
 # ====================================================================================================
 
+_SECTOR = 8  # floats; L2 is slow to write half of one
 _SHORTCUT = Shortcut()
 
 
@@ -2603,4 +2619,5 @@ def custom_kernel(data: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     route = gpu_route(data.get_device(), data.shape, True)
     if isinstance(route, TinyRoute):
         _SHORTCUT.learn(data.device, route)
-    return route.geqrf(data.resolve_neg(), 0)
+        return route.geqrf(data.resolve_neg(), 0)
+    return route.geqrf(data.resolve_neg(), 0, _SECTOR)
