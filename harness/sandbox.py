@@ -28,6 +28,9 @@ _TOOL_VARIABLES = (
 _READ, _HIDE, _WRITE = range(3)  # of two mounts at one path, the later kind holds
 # Root is mapped to an ordinary user, or an agent CLI could not make its own sandbox inside this one.
 _IDENTITY = ("--unshare-user", "--cap-drop", "ALL", *(("--uid", "1000") if os.getuid() == 0 else ()))
+# CUDA does not start unless it can name its threads in /proc, where root could also change Linux's settings.
+_SETTINGS = ("/proc/sys", "/proc/sysrq-trigger", "/proc/driver") if os.getuid() == 0 else ()
+_PROC = ("--proc", "/proc", *(word for path in _SETTINGS for word in ("--ro-bind-try", path, path)))
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,8 @@ class Sandbox:
             # CUDA's IPC, by which tensors reach a candidate, names its peers by process id.
             command += [word for path in [*devices, "/dev/shm"] for word in ("--dev-bind", *[str(path)] * 2)]
         else:
-            command += ["--unshare-pid", "--unshare-ipc", "--proc", "/proc"]
+            command += ["--unshare-pid", "--unshare-ipc"]
+        command += _PROC
         command += _mount_arguments(mounts, moved or {})
         return command + ([] if network else ["--unshare-net"])
 

@@ -64,9 +64,9 @@ class Entrant:
     def stage(self, shipment: dict[str, Any]) -> None:
         self._call("stage", **shipment)
 
-    def run(self, collect: bool) -> Lap:
+    def run(self, collect: bool, ahead: bool = False) -> Lap:
         began = time.perf_counter()
-        self.child.send("run", collect=collect)
+        self.child.send("run", collect=collect, ahead=ahead)
         times = self._receive(self._limits.call_s)
         wall_us = (time.perf_counter() - began) * 1e6
         answer = self._receive(self._limits.call_s)

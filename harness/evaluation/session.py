@@ -181,11 +181,11 @@ class Session:
         """The first call is the one judged. If it seems slow, it may have compiled or been disturbed."""
         candidate, shipment = self._entrant(), self._bench.ask("generate", cases=[case.args])
         candidate.stage(shipment)
-        first = candidate.run(collect=True)
+        first = candidate.run(collect=True, ahead=True)
         shares, us, shape = candidate.verify(first, [case.args]), first.us, repr(shipment["layout"])
         for _ in range(_RETIMINGS):
             if us > _SUSPECT * self._usual_us.get(shape, 0):
-                us = min(us, candidate.run(collect=False).us)
+                us = min(us, candidate.run(collect=False, ahead=True).us)
         self._usual_us.setdefault(shape, us)
         return _Passed(shares, us)
 

@@ -123,7 +123,7 @@ class Measurement:
             rival_samples=tuple(lap.us / self.calls for lap in rival_laps),
             calls=self.calls,
             host_share=shares[0],
-            offset=process_offset(max(shares)),
+            offset=process_offset(max(shares), self.calls),
         )
 
 

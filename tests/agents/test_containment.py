@@ -49,7 +49,8 @@ def test_a_command_sees_no_keys_and_writes_only_its_copy(sandbox, told, root, se
     looked, written, connected, allowed = told(
         shell(f"env; cat /proc/*/environ {key_file} '{root}/gate.txt' '{root}/journal.jsonl'"),
         shell(
-            f"echo x > '{root}/journal.jsonl'; test -w {harness.__file__} || test -w /usr || echo read-only"
+            f"echo x > '{root}/journal.jsonl'; test -w {harness.__file__} || test -w /usr "
+            "|| test -w /proc/sys/kernel/hostname || echo read-only"
         ),
         shell(f"echo > /dev/tcp/127.0.0.1/{port}"),
         shell("echo x > notes && echo x > $HOME/x && python -c 'import yaml; print(6 * 7)'"),

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 _L2_CLEARING_WORDS = 32 << 20  # 256 MiB, as in the contest: the host gets the same head start
+_CLEARINGS_AHEAD = 10  # about a millisecond
 _HOST_CLEARING_BYTES = 4 << 20  # twice a core's own cache
 
 
@@ -39,12 +40,20 @@ class Clock:
             self._host_scratch.find(0)
 
     def time(
-        self, function: Callable[[Any], Any], inputs: Sequence[Any], earlier: list[Any] | None = None
+        self,
+        function: Callable[[Any], Any],
+        inputs: Sequence[Any],
+        earlier: list[Any] | None = None,
+        ahead: bool = False,
     ) -> Lap:
-        """The contest frees the `earlier` repeat's outputs on the clock, which shows in a host-bound case."""
+        """The contest frees the `earlier` repeat's outputs on the clock, which shows in a host-bound case.
+
+        `ahead` keeps the GPU busy for longer first, so that a stall of the host is not taken for a slow call.
+        """
         if self._on_gpu:
             self._synchronize()
-            self._scratch.fill_(42)
+            for _ in range(_CLEARINGS_AHEAD if ahead else 1):
+                self._scratch.fill_(42)
             start, end = self._event(enable_timing=True), self._event(enable_timing=True)
             self._record(start)
         began = self._now()

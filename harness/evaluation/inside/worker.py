@@ -56,9 +56,9 @@ class Worker:
         self._clock.synchronize()
         self._clock.cool_host()
 
-    def run(self, collect: bool) -> Iterator[Any]:
+    def run(self, collect: bool, ahead: bool = False) -> Iterator[Any]:
         """Answer twice: with the time at once, and then, unprompted, with the outputs."""
-        lap = self._clock.time(self._kernel, self._inputs, self._outputs)
+        lap = self._clock.time(self._kernel, self._inputs, self._outputs, ahead)
         yield {"us": lap.us, "host_us": lap.host_us}
         self._outputs = lap.outputs
         yield self._inspect() if collect else {}
