@@ -102,8 +102,7 @@ class SimulatedRunner:
             samples = tuple(
                 us * math.exp(-shift - widen * self._rng.choice(residuals)) for us in like.rival_samples
             )
-            offset = process_offset(like.host_share, like.calls)
-            timings.append(dataclasses.replace(like, samples=samples, offset=offset))
+            timings.append(dataclasses.replace(like, samples=samples, offset=process_offset(like.host_share)))
         return Evaluation(self._device, timings=tuple(timings))
 
     def close(self) -> None:
@@ -131,7 +130,7 @@ def simulate(recording: Path, trials: int) -> None:
         seen = " ".join(f"{change(timing).log_speedup:+.2%}" for timing in timings[:6])
         print(
             f"{first.case.name:28} {first.us:9,.1f} {len(first.samples):7} {host:5.2f} {scatter:11.2%} "
-            f"{measured_offset(timings):7.2%} {process_offset(host, first.calls):8.2%}  {seen}"
+            f"{measured_offset(timings):7.2%} {process_offset(host):8.2%}  {seen}"
         )
     names, whole = [timing.case.name for timing in rounds[0]], -math.log(1 - GAIN)
     print(f"promoted against itself: {promotion_rate(device, rounds, {}, trials):.2%} of {trials}")

@@ -74,11 +74,10 @@ def score(times: Mapping[str, float], ranking_by: str = "geom", focus: Collectio
     return statistics.fmean(values) if ranking_by == "mean" else values[-1]
 
 
-def process_offset(host_share: float, calls: int) -> float:
-    """The host's speed shows in the first call, and in all once issuing them takes over half their time."""
+def process_offset(host_share: float) -> float:
+    """The host's speed starts to show once issuing the calls takes over half of their time."""
     host_bound = min(1.0, max(0.0, (host_share - 0.5) / 0.4))
-    steady = DEVICE_OFFSET + host_bound * (HOST_OFFSET - DEVICE_OFFSET)
-    return min(HOST_OFFSET, math.hypot(steady, HOST_OFFSET * host_share / calls))
+    return DEVICE_OFFSET + host_bound * (HOST_OFFSET - DEVICE_OFFSET)
 
 
 def change(timing: Timing) -> Change:

@@ -61,8 +61,8 @@ class Entrant:
         self._receive(self._limits.load_s)
         self.loaded = True
 
-    def stage(self, shipment: dict[str, Any]) -> None:
-        self._call("stage", **shipment)
+    def stage(self, shipment: dict[str, Any], cold: bool = False) -> None:
+        self._call("stage", **shipment, cold=cold)
 
     def run(self, collect: bool, ahead: bool = False) -> Lap:
         began = time.perf_counter()

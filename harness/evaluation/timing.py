@@ -21,6 +21,7 @@ SLOW_CASE_SECONDS = 3.0  # after this long, two repeats will do
 # What the harness's clock may see beyond the worker's: an empty round trip, this, and a share of the time.
 _SLACK_US, _SLACK_SHARE = 500.0, 0.1
 _RETRIES = 20
+_MANY_CALLS = 50
 
 
 @dataclass
@@ -46,6 +47,11 @@ class Measurement:
                 rival_laps += filter(None, [rival_lap])
         self._cross_check(laps)
         return self._timing(laps, rival_laps)
+
+    @property
+    def _is_cold(self) -> bool:
+        """Cold caches on the host are true to the contest, but make a few calls too noisy to compare."""
+        return self.rival is None or self.calls >= _MANY_CALLS
 
     def _warm_up(self) -> None:
         """Compile, and let the allocator grow to two sets of outputs, as every later repeat holds."""
@@ -74,7 +80,7 @@ class Measurement:
     def _repeat(self, rival_first: bool) -> tuple[Lap, Lap | None]:
         calls, shipment = self._generate()
         rival_lap = self._run_rival(shipment) if rival_first else None
-        self.candidate.stage(shipment)
+        self.candidate.stage(shipment, self._is_cold)
         lap = self.candidate.run(collect=True)
         if not rival_first:
             rival_lap = self._run_rival(shipment)
@@ -85,7 +91,7 @@ class Measurement:
         if self.rival is None:
             return None
         with rivals_fault():
-            self.rival.stage(shipment)
+            self.rival.stage(shipment, self._is_cold)
             return self.rival.run(collect=False)
 
     def _generate(self) -> tuple[list[dict[str, Argument]], dict[str, object]]:
@@ -123,7 +129,7 @@ class Measurement:
             rival_samples=tuple(lap.us / self.calls for lap in rival_laps),
             calls=self.calls,
             host_share=shares[0],
-            offset=process_offset(max(shares), self.calls),
+            offset=process_offset(max(shares)),
         )
 
 

@@ -46,8 +46,7 @@ def test_five_percent_on_one_case_of_twelve_is_found():
 
 
 def test_a_steady_offset_on_a_host_bound_case_is_no_gain():
-    assert process_offset(0.1, 50) == pytest.approx(DEVICE_OFFSET, rel=0.01)
-    assert 1.5 * DEVICE_OFFSET < process_offset(0.1, 1) < process_offset(1.0, 1) == HOST_OFFSET
+    assert process_offset(0.1) == DEVICE_OFFSET and process_offset(1.0) == HOST_OFFSET
     assert not compare(timings([0.96], offset=HOST_OFFSET)).faster
     assert compare(timings([0.96], offset=DEVICE_OFFSET)).faster
 

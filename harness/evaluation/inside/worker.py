@@ -44,7 +44,7 @@ class Worker:
         self._kernel = kernel
         self._clock.synchronize()
 
-    def stage(self, layout: Any, inbox: Handle, outbox: Handle) -> None:
+    def stage(self, layout: Any, inbox: Handle, outbox: Handle, cold: bool) -> None:
         """Copy the inputs in. As in the contest, repeats get the same tensors, but here with new values."""
         self.attach(inbox, outbox)
         self._layout = layout
@@ -54,7 +54,8 @@ class Worker:
         else:
             self._inputs = rebuild(layout, self._inbox.bytes, copy=True)
         self._clock.synchronize()
-        self._clock.cool_host()
+        if cold:
+            self._clock.cool_host()
 
     def run(self, collect: bool, ahead: bool = False) -> Iterator[Any]:
         """Answer twice: with the time at once, and then, unprompted, with the outputs."""
