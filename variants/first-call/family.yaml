@@ -1,0 +1,5 @@
+# Edits to this file are taken in by the next cycle. (0469ac67)
+idea: 'In the cases of one or two calls the GPU idles while cold Python allocates, zeroes and launches:
+  extend the C++ caller to the blocked route'
+role: structural
+state: live
