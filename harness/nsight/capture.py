@@ -6,14 +6,13 @@ import os
 import shutil
 import sys
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.errors import RunnerError, UsageError
-from harness.evaluation.processes.command import Command, started
+from harness.evaluation.processes.command import started
 from harness.evaluation.processes.environment import child_environment
 from harness.nsight import ncu, nsys
 from harness.problems import load_problem
@@ -68,33 +67,23 @@ class Capture:
         return DeepProfile(case, "nsys", timeline=timeline, host_calls=host_calls, raw=_raw(folder))
 
     def _run(self, arguments: Sequence[str], folder: Path) -> str:
-        tool = self.request.tool
+        tool, limits = self.request.tool, self.request.limits
+        seconds = limits.load_s + limits.call_s
         # ncu keeps a lock in the temporary folder, and nsys a socket, whose path must be short.
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as short:
             temporary = {"TMPDIR": "/tmp" if self.wrapper else short}  # a sandbox has a /tmp of its own
             environment = child_environment(self.cache, self.gpu) | temporary
             with started([*self.wrapper, find_tool(tool), *arguments], folder, environment) as command:
-                printed, status = self._read(command), command.status
+                printed, status, flooded = command.read(seconds, limits.output_bytes)
+        if flooded:
+            raise RunnerError(f"{tool} printed over {limits.output_bytes:,} bytes:\n{printed[-1000:]}")
+        if status is None:
+            raise RunnerError(f"{tool} gave no answer within {seconds:g} s:\n{printed[-1000:]}")
         if "ERR_NVGPUCTRPERM" in printed:
             raise UsageError(_NO_RIGHTS)
         if status:
             raise RunnerError(f"{tool} exited with status {status}. It printed:\n{printed[-1500:]}")
         return printed
-
-    def _read(self, command: Command) -> str:
-        limits, printed = self.request.limits, bytearray()
-        seconds = limits.load_s + limits.call_s
-        deadline = time.monotonic() + seconds
-        for chunk in command.output():
-            printed += chunk
-            if time.monotonic() > deadline:
-                fault = f"gave no answer within {seconds:g} s"
-            elif len(printed) > limits.output_bytes:
-                fault = f"printed over {limits.output_bytes:,} bytes"
-            else:
-                continue
-            raise RunnerError(f"{self.request.tool} {fault}:\n{printed[-1000:].decode(errors='replace')}")
-        return printed.decode(errors="replace")
 
     @contextmanager
     def _folder(self, case: Case) -> Iterator[Path]:

@@ -2,7 +2,6 @@
 
 import difflib
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -105,21 +104,12 @@ class Files:
             raise UsageError("The command is too long. Write it to a file, and run that.")
         seconds, variables = min(seconds, MAX_COMMAND_SECONDS), shell.environment()
         words = [*self.sandbox.wrapper([self.root, shell.cache()]), "bash", "-c", command]
-        deadline, output = time.monotonic() + seconds, bytearray()
         with self._inside("."), started(words, self.root, variables) as process:
-            for chunk in process.output():
-                self.job.crew.check()
-                output += chunk
-                if len(output) > _MAX_OUTPUT_BYTES or time.monotonic() > deadline:
-                    ending = (
-                        f"killed after {seconds} s"
-                        if len(output) <= _MAX_OUTPUT_BYTES
-                        else "killed: it flooded"
-                    )
-                    break
-            else:
-                ending = f"exit status {process.status}"
-        return f"{output.decode(errors='replace')}\n[{ending}]".lstrip()
+            printed, status, flooded = process.read(seconds, _MAX_OUTPUT_BYTES, self.job.crew.check)
+        ending = f"exit status {status}"
+        if status is None:
+            ending = "killed: it flooded" if flooded else f"killed after {seconds} s"
+        return f"{printed}\n[{ending}]".lstrip()
 
     @contextmanager
     def _inside(self, path: str) -> Iterator[Path]:

@@ -5,15 +5,23 @@ import select
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 _POLL_SECONDS = 0.05
 _WARDEN = (
     f"import sys; sys.path.append({str(Path(__file__).parents[3])!r}); "
     "from harness.evaluation.processes.warden import main; main()"
 )
+
+
+class Printed(NamedTuple):
+    text: str
+    status: int | None  # None if the command passed a limit
+    flooded: bool
 
 
 class Command:
@@ -31,6 +39,18 @@ class Command:
                 yield chunk
             else:
                 return
+
+    def read(self, seconds: float, most_bytes: int, check: Callable[[], None] = lambda: None) -> Printed:
+        """Until it ends or passes a limit. `check` is called all along, and may raise."""
+        deadline, output, status = time.monotonic() + seconds, bytearray(), None
+        for chunk in self.output():
+            check()
+            output += chunk
+            if len(output) > most_bytes or time.monotonic() > deadline:
+                break
+        else:
+            status = self.status
+        return Printed(output.decode(errors="replace"), status, len(output) > most_bytes)
 
     @property
     def status(self) -> int:
