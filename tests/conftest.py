@@ -5,6 +5,9 @@ import os
 import pytest
 from hypothesis import settings
 
+from harness.config import Config
+from harness.sandbox import REMEDY, open_sandbox
+
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 for name in [name for name in os.environ if name.startswith(("OPENAI_", "ANTHROPIC_", "CODEX_", "CLAUDE_"))]:
     del os.environ[name]  # no test may reach a real model, or spend the user's money
@@ -19,3 +22,11 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def sandbox(tmp_path):
+    opened = open_sandbox(tmp_path, Config())
+    if opened.lack:
+        pytest.skip(f"{opened.lack}. {REMEDY}")
+    return opened

@@ -2,8 +2,6 @@ import pytest
 
 from harness import cycle
 from harness.agents.drivers import faults
-from harness.config import Config
-from harness.sandbox import REMEDY, open_sandbox
 from harness.workspace import Workspace
 from tests.agents.server import Server
 from tests.loop.conftest import autoresearch, root, run, runner, spawn  # noqa: F401
@@ -44,9 +42,3 @@ def tries(autoresearch, root):  # noqa: F811
         return Workspace(root).state
 
     return tries
-
-
-@pytest.fixture
-def sandbox(tmp_path):
-    if lack := open_sandbox(tmp_path, Config()).lack:
-        pytest.skip(f"{lack}. {REMEDY}")

@@ -6,12 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from harness.config import Config
 from harness.evaluation.plan import read_kernel
 from harness.problems import load_problem
 from harness.results import Outcome, Request
 from harness.runners import make_runner
-from harness.sandbox import open_sandbox
 
 pytestmark = pytest.mark.gpu
 
@@ -41,10 +39,7 @@ def test_a_fault_of_the_device_spoils_only_its_case(evaluate, kernel, case):
     assert [check.outcome for check in result.checks] == [Outcome.CRASHED, Outcome.PASSED]
 
 
-def test_a_candidate_in_the_sandbox_has_the_gpu_and_no_way_out_through_proc(kernel, case, cache, tmp_path):
-    sandbox = open_sandbox(tmp_path, Config())
-    if sandbox.lack:
-        pytest.skip(sandbox.lack)
+def test_a_candidate_in_the_sandbox_has_the_gpu_and_no_way_out_through_proc(kernel, case, cache, sandbox):
     source = kernel(f"assert a.is_cuda and not os.path.exists('/proc/{os.getpid()}/root/etc')")
     with closing(make_runner("local", cache=cache, wrapper=sandbox.wrapper([cache], gpu=True))) as confined:
         result = confined.evaluate(Request(load_problem().spec, source, benchmarks=(case(),)))

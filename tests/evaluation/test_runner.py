@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -20,7 +19,7 @@ from harness.problems import load_problem
 from harness.results import Device, Evaluation, Request, from_json, to_json
 from harness.runners import make_runner
 from harness.runners.local import device_lock
-from tests.processes import descendants, running
+from tests.processes import descendants, running, wait_for
 
 PROBLEM = load_problem()
 ROOT = Path(__file__).parents[2]
@@ -29,13 +28,6 @@ import subprocess
 children = [subprocess.Popen(["sleep", "300"], start_new_session=escape).pid for escape in (False, True)]
 family = [os.getpid(), os.getppid(), *children]
 """
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return condition()
 
 
 def test_a_whole_evaluation_travels_as_json(runner, kernel, case):
@@ -85,7 +77,7 @@ def test_the_rival_keeps_its_process_until_it_dies_or_is_refreshed(evaluate, ker
     [(pid, keeper)] = imports_after()
     assert len(imports_after()) == 1
     os.kill(pid, signal.SIGKILL)
-    assert eventually(lambda: not running(keeper))
+    wait_for(lambda: not running(keeper), 60)
     assert len(imports_after()) == 2
     assert len(imports_after(fresh_rival=True)) == 3
 
@@ -105,7 +97,8 @@ def test_a_candidate_sees_the_caches_and_the_task_module_but_no_secret(evaluate,
 def test_nothing_of_a_candidate_outlives_its_evaluation(evaluate, kernel):
     result = evaluate(kernel(top=LEAVES_CHILDREN + "print(os.getcwd(), *family)"))
     folder, *pids = result.output.split()
-    assert len(pids) == 4 and eventually(lambda: not any(map(running, pids)))
+    assert len(pids) == 4
+    wait_for(lambda: not any(map(running, pids)), 60)
     assert not Path(folder).exists()
 
 
@@ -127,10 +120,13 @@ def test_killing_the_harness_leaves_no_process(kernel, tmp_path):
     with subprocess.Popen(
         command, cwd=ROOT, env=os.environ | {"AUTORESEARCH_CACHE": str(tmp_path)}
     ) as parent:
-        reached, family = eventually(started.exists), descendants(parent.pid)
-        parent.kill()
-    assert reached and len(family) == 9  # a nursery, three keepers, their three children, and two sleepers
-    assert eventually(lambda: not any(map(running, family)))
+        try:
+            wait_for(started.exists, 60)
+            family = descendants(parent.pid)
+        finally:
+            parent.kill()
+    assert len(family) == 9  # a nursery, three keepers, their three children, and two sleepers
+    wait_for(lambda: not any(map(running, family)), 60)
 
 
 def test_evaluations_from_several_threads_do_not_mix(evaluate, kernel, case):
@@ -152,7 +148,7 @@ def test_a_wrapper_surrounds_candidates_and_a_lost_checker_is_no_verdict(kernel,
         with pytest.raises(RunnerError, match="The checker failed"):
             wrapped.evaluate(request)
         assert wrapped.evaluate(request).passed
-    assert eventually(lambda: set(descendants(os.getpid())) <= before)
+    wait_for(lambda: set(descendants(os.getpid())) <= before, 60)
 
 
 def test_bad_set_up_names_its_cause(tmp_path):
@@ -176,7 +172,7 @@ def test_the_gpu_lock_makes_a_second_evaluation_wait(tmp_path, monkeypatch):
     thread = threading.Thread(target=second)
     with device_lock(card, events.append), device_lock(Device("cuda", "card", uuid="2"), events.append):
         thread.start()
-        assert eventually(lambda: events)
+        wait_for(lambda: events, 60)
         events.append("first")
     thread.join()
     assert events == ["wait", "first", "second"]

@@ -13,14 +13,12 @@ from pathlib import Path
 
 import pytest
 
-from harness.config import Config
 from harness.errors import RunnerError, UsageError
 from harness.nsight import ncu
 from harness.nsight.capture import Capture
 from harness.problems import load_problem
 from harness.results import Counters, Device, Evaluation, KernelTime, Limits, Profile, Request
 from harness.runners import make_runner
-from harness.sandbox import open_sandbox
 from harness.views import counters
 from harness.views.profile import findings, markdown_digest, text_digest
 
@@ -124,10 +122,7 @@ def test_ncu_runs_the_file_twice_without_secrets(capture, tmp_path, monkeypatch)
     assert list((tmp_path / "cache/running").iterdir()) == []
 
 
-def test_a_sandboxed_profiler_has_its_folder_and_a_place_for_its_lock(capture, tmp_path):
-    sandbox = open_sandbox(tmp_path, Config())
-    if sandbox.lack:
-        pytest.skip(sandbox.lack)
+def test_a_sandboxed_profiler_has_its_folder_and_a_place_for_its_lock(capture, sandbox, tmp_path):
     (cache := tmp_path / "cache").mkdir()
     (tool := tmp_path / "ncu").touch()
     wrapper = sandbox.wrapper([cache], [tool])
