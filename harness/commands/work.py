@@ -36,6 +36,9 @@ def command(
     ] = None,
     runner: Annotated[str, typer.Option(help="auto, local (the GPUs) or cpu.")] = "auto",
     sandbox: Annotated[str, typer.Option(help="Confine candidates: auto, yes or no.")] = "auto",
+    all_scripts: Annotated[
+        bool, typer.Option("--all-scripts", help="Also run the scripts that wait for another model of GPU.")
+    ] = False,
     compile_only: Annotated[
         bool,
         typer.Option("--compile-only", help="Answer nothing, but put the compiled kernels in the folder."),
@@ -63,7 +66,7 @@ def command(
         return
     if capability:
         raise UsageError("--for goes with --compile-only.")
-    worker = Worker(source, results, kind, sandbox, say)
+    worker = Worker(source, results, kind, sandbox, say, all_scripts)
     worker.work(count, until_empty, seconds)
     answered, left = format_count(worker.answered, "request"), len(worker.waiting())
     say(f"Answered {answered} in {time.monotonic() - began:.1f} s. Still waiting: {left}.")

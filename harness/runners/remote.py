@@ -50,7 +50,7 @@ class RemoteRunner:
         deep_s = _DEEP_RUNS * len(request.profile) * (limits.load_s + limits.call_s) if request.tool else 0
         answer = self._ask(_without_defaults(request), expected, limits.total_s + deep_s, progress)
         evaluation = from_json(Evaluation, answer)
-        if evaluation.device.name != expected:
+        if evaluation.device.name != expected and not request.script:  # no verdict rests on a script
             raise RunnerError(
                 f"{self._transport.name} ran this on {evaluation.device.name}, and the rest on {expected}. "
                 "Times compare only on one model of GPU, so offer the runner no other."

@@ -24,9 +24,15 @@ class Worker:
     """Reads `source` and writes `out`, which may be one folder. Several workers may share them."""
 
     def __init__(
-        self, source: Spool, out: Spool, kind: str, sandbox: str, tell: Callable[[str], None]
+        self,
+        source: Spool,
+        out: Spool,
+        kind: str,
+        sandbox: str,
+        tell: Callable[[str], None],
+        all_scripts: bool = False,
     ) -> None:
-        self._source, self._out, self._tell = source, out, tell
+        self._source, self._out, self._tell, self._all_scripts = source, out, tell, all_scripts
         self._host = {"kind": kind, "cache": "", "sandbox": sandbox}
         self._device, self._names = "", {""}  # and those by which a request may ask for it
         self._in_hand: dict[str, threading.Thread] = {}
@@ -74,8 +80,8 @@ class Worker:
                 return None
             try:
                 order = spool.read(path)
-                if order and (wanted := order.get("device", "")) not in self._names:
-                    wanted = "a GPU" if wanted == ANY_GPU else wanted
+                if order and not self._is_for_this_host(order):
+                    wanted = "a GPU" if order["device"] == ANY_GPU else order["device"]
                     raise UsageError(f"it is for {wanted}, and this host has {self._device}.")
             except (Damaged, UsageError) as error:
                 self._passed_over[name] = changed
@@ -83,6 +89,11 @@ class Worker:
                 return None
             return None if is_locked(self._out.folder / "working" / name) else order
         return None
+
+    def _is_for_this_host(self, order: Message) -> bool:
+        may_stand_in = self._all_scripts and ANY_GPU in self._names
+        is_script = "script" in (order.get("request") or {})
+        return order.get("device", "") in self._names or (may_stand_in and is_script)
 
     def _take(self, name: str, order: Message) -> None:
         began, claim = time.monotonic(), self._out.folder / "working" / name

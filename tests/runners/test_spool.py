@@ -13,7 +13,7 @@ from dataclasses import replace
 import pytest
 
 from harness.base.errors import RunnerError, UsageError
-from harness.results import Device, Evaluation, ProblemSpec, Request, Step
+from harness.results import Device, Evaluation, ProblemSpec, Request, Script, Step
 from harness.runners import make_runner, service
 from harness.runners import spool as near
 from harness.runners import work as far
@@ -262,6 +262,20 @@ def test_a_request_waits_for_its_own_model_of_gpu(folder, work, host, capsys):
     assert "spool_device: H200" in capsys.readouterr().err
     with opened(folder, spool_device="H200") as runner:
         assert runner.device() == host.card
+
+
+def test_another_gpu_runs_a_script_only_when_told_to_and_never_a_verdict(folder, work, host, threads):
+    queue(folder, "verdict")
+    with opened(folder) as runner:
+        script = Request(ProblemSpec(), "script", script=Script({"a.py": ""}, "a.py"))
+        asked = threads.submit(runner.evaluate, script)
+        wait_for(lambda: len(folder.waiting()) == 2)
+        host.card = CPU
+        assert "Still waiting: 2" in work("--all-scripts")
+        host.card = replace(H100, name="H200")
+        assert "Still waiting: 2" in work()
+        assert "Still waiting: 1" in work("--all-scripts")
+        assert asked.result().device == host.card and host.sources == ["script"]
 
 
 def test_a_program_that_names_no_target_asks_for_the_device_once(folder, work, threads):

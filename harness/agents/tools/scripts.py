@@ -45,6 +45,8 @@ def exec_tool(brief: Brief) -> Tool:
             evaluation = lab.runner.evaluate(request, lab.observer.step)
         text = in_sources(evaluation.output, request.source, sources)
         printed = output.shown(job, "exec", text) or "It printed nothing."
+        if (ran_on := evaluation.device.name) != (usual := lab.runner.device().name):
+            printed = f"This ran on {ran_on}, and verdicts are on {usual}.\n{printed}"
         if evaluation.exit_status != 0:
             why = f"exit status {evaluation.exit_status}" if evaluation.exit_status else evaluation.message
             raise KernelFailed(f"{name} failed: {why}\n{printed}")
