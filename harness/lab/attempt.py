@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from harness.evaluation.compare import Judgement
 from harness.kernel import patches
 from harness.kernel.sources import Sources
-from harness.results import Case, Request, from_json, to_json
+from harness.results import Case, ProblemSpec, Request, from_json, to_json
 from harness.store import job_files
 from harness.store.records import Review
 from harness.store.workspace import Workspace
@@ -54,6 +54,10 @@ class Trial:
     champion: str
     device: str
     judgement: Judgement | None = None  # of a winner, which must not be lost while it is reviewed
+
+    def is_for(self, problem: ProblemSpec, device: str) -> bool:
+        """Either may have changed before a restart."""
+        return (self.request.problem, self.device) == (problem, device)
 
     def save(self, workspace: Workspace) -> None:
         if job := self.attempt.job:

@@ -29,7 +29,7 @@ class Lab(Recorder):
         started, trial = time.monotonic(), Trial.saved(self.workspace, attempt.job)
         self.observer.begin(attempt.family, attempt.note)
         while True:
-            if trial is None or trial.device != self.device.name:
+            if trial is None or not trial.is_for(self.problem.spec, self.device.name):
                 prepared = self._prepare(self._rebased(attempt), started)
                 if not isinstance(prepared, Trial):
                     return prepared

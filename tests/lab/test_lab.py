@@ -7,6 +7,7 @@ import pytest
 
 from harness.agents.advisor import Consultation
 from harness.lab import beam
+from harness.lab.attempt import Trial
 from harness.lab.jobs import Crew, Job
 from harness.lab.lab import Attempt
 from harness.store.records import KEPT, PROMOTED, REJECTED, SKIPPED
@@ -99,3 +100,13 @@ def test_a_workspace_chooses_how_long_a_case_may_take(autoresearch, root, runner
     (root / "autoresearch.yaml").write_text("case_timeout: 7s\n")
     autoresearch("run", "--agent", "tuner", "--max-experiments", 2)
     assert {request.limits.call_s for request in runner.requests if request.benchmarks} == {7}
+
+
+def test_a_job_asks_anew_if_the_problem_was_edited_before_the_restart(open_lab, attempt):
+    job = attempt(open_lab(), "a", *PANEL, job="job-1")
+    with pytest.raises(KeyboardInterrupt):
+        (lab := open_lab(Meanwhile(kill))).judge(job)
+    trial, earlier = Trial.saved(lab.workspace, job.job), replace(lab.problem.spec, files={"check.py": "old"})
+    replace(trial, request=replace(trial.request, problem=earlier)).save(lab.workspace)
+    open_lab(restarted := ScriptedRunner()).judge(job)
+    assert {request.problem == lab.problem.spec for request in restarted.requests} == {True}
