@@ -99,7 +99,7 @@ class SpoolTransport:
             return True
 
     def _await(self, name: str, order: Message, waiting: Waiting) -> Message:
-        damaged_looks = 0
+        request, written, damaged_looks = self._spool.request(name), None, 0
         while True:
             (self._spool.tickets / name).touch()
             try:
@@ -109,7 +109,9 @@ class SpoolTransport:
                 if damaged_looks > 4:  # a copy may be under way
                     self._tell(f"{error} That is no verdict. Copy it again, or the next `work` answers anew.")
             if answer is None:
-                spool.write(self._spool.request(name), order)  # which also mends a file that was damaged
+                if written is None or written != _changed(request):  # so a damaged file is mended
+                    spool.write(request, order)
+                    written = _changed(request)
                 self._tell(f"Requests wait for `autoresearch work {self._spool.folder}` on the GPU host.")
             elif order["device"] == ANY_GPU and "value" in answer:
                 spool.write(
@@ -191,6 +193,12 @@ class SpoolTransport:
 
 def _key(order: Message) -> str:
     return hashlib.sha256(json.dumps(order, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _changed(path: Path) -> tuple[int, int] | None:
+    with suppress(FileNotFoundError):
+        return (status := path.stat()).st_ctime_ns, status.st_size
+    return None
 
 
 def _idle(path: Path) -> float:

@@ -202,6 +202,18 @@ def test_a_damaged_request_is_named_and_its_asker_mends_it(folder, work, host):
     assert "Still waiting: 0" in work()
 
 
+@pytest.mark.parametrize("harm", [lambda path: path.write_text("{"), lambda path: path.unlink()])
+def test_a_request_that_is_harmed_while_it_waits_is_written_again(folder, work, threads, harm, capsys):
+    with opened(folder) as runner:
+        answer = threads.submit(ask, runner)
+        wait_for(lambda: "Requests wait" in capsys.readouterr().err)
+        whole = (path := folder.request(folder.waiting()[0])).read_text()
+        harm(path)
+        wait_for(lambda: path.exists() and path.read_text() == whole)
+        work()
+        assert answer.result() == "a 1"
+
+
 def test_an_abandoned_request_is_withdrawn_and_its_late_result_still_counts(folder, work, tmp_path):
     queue(folder, "a")
     (name,) = folder.waiting()
