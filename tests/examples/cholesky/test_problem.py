@@ -63,6 +63,11 @@ def test_a_nan_is_excused_only_within_a_factor_of_ten_of_torchs_failure():
     assert not problem.may_decline(draw("lowrank", 3.5, batch=512, n=32)).any()  # its eigenvalues are close
 
 
+def test_equal_correlations_are_not_excused_by_their_condition_number_alone():
+    a = draw("constant", 5.05, n=128)
+    assert (torch.linalg.cond(a.double()) > problem.HOPELESS).all() and not problem.may_decline(a).any()
+
+
 def test_a_finite_factor_of_an_indefinite_matrix_fails_even_within_the_tolerance():
     a = draw("indefinite", 1, batch=1, n=1024)
     lifted = honest(a + 0.0012 * torch.eye(1024))

@@ -3,7 +3,8 @@
 The kernel takes FP32 symmetric matrices A of shape (batch, n, n), and returns their lower factors L. It may
 decline a matrix by putting a NaN anywhere in that matrix's L. It must decline one with an eigenvalue below
 -0.001 |A|_2. It may decline one only if torch would fail at ten times that matrix's condition number, or if
-that number is over 1e7 with a unit diagonal, where rounding to FP32 alone can make a matrix indefinite.
+rounding to FP32 alone can make it indefinite: with a unit diagonal, that number is then over 1e7, and the
+smallest eigenvalue is under 1e-6.
 """
 
 import math
@@ -21,6 +22,7 @@ EPS = torch.finfo(torch.float32).eps
 CLEARLY_NEGATIVE = 0.001  # of the 2-norm
 # Condition numbers. Torch never fails at ten times the first, and only by luck survives ten times the second.
 HARMLESS, HOPELESS = 1e4, 1e7
+FAINT = 1e-6  # an eigenvalue of a few roundings. Above it, torch can survive any condition number.
 
 
 # Inputs. `cond` is a range in decades, and for most kinds about the logarithm of the condition number.
@@ -170,8 +172,14 @@ def top_eigenvalue(times: Callable[[Tensor], Tensor], like: Tensor, steps: int =
     return length.flatten()
 
 
+def torchs_attempt(a: Tensor) -> tuple[Tensor, Tensor]:
+    """The factors, and which matrices failed. On a GPU, torch may report success and give a NaN."""
+    lower, info = torch.linalg.cholesky_ex(a)
+    return lower, (info != 0) | lower.diagonal(dim1=1, dim2=2).isnan().any(1)
+
+
 def torch_fails(a: Tensor) -> Tensor:
-    return torch.linalg.cholesky_ex(a).info != 0
+    return torchs_attempt(a)[1]
 
 
 def may_decline(a: Tensor) -> Tensor:
@@ -179,16 +187,17 @@ def may_decline(a: Tensor) -> Tensor:
     roots = a.diagonal(dim1=1, dim2=2).double().rsqrt()
     unit = a.double().mul_(roots[:, None]).mul_(roots[:, :, None])
     largest = top_eigenvalue(unit.bmm, unit)
-    lower, info = torch.linalg.cholesky_ex(unit)
+    lower, failed = torchs_attempt(unit)
     del unit
-    if (is_lost := (info != 0) | ~largest.isfinite()).all():
+    if (is_lost := failed | ~largest.isfinite()).all():
         return is_lost
 
     def solve(vector: Tensor) -> Tensor:
         halfway = torch.linalg.solve_triangular(lower, vector, upper=False)
         return torch.linalg.solve_triangular(lower.mT, halfway, upper=True)
 
-    if (is_lost := is_lost | (largest * top_eigenvalue(solve, lower, steps=24) > HOPELESS)).all():
+    roughly = 1 / top_eigenvalue(solve, lower, steps=24)
+    if (is_lost := is_lost | ((largest / roughly > HOPELESS) & (roughly < FAINT))).all():
         return is_lost
     smallest = 1 / top_eigenvalue(solve, lower, steps=400)  # a tenth too large would make `harder` indefinite
     harder = a.clone()
