@@ -4,6 +4,7 @@ import math
 import os
 import re
 import time
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,7 @@ import typer
 
 from harness.base import typed
 from harness.base.errors import UsageError
-from harness.base.text import say
+from harness.base.text import say, warn
 from harness.base.units import format_count
 from harness.runners.precompile import Precompiler
 from harness.runners.spool import last_device
@@ -20,6 +21,7 @@ from harness.store.config import parse_option
 from harness.store.spool import Spool
 
 _MOST_JOBS = 8
+_NVRTC = "nvidia-cuda-nvrtc"
 
 
 def command(
@@ -59,6 +61,7 @@ def command(
     seconds = parse_option("max_time", max_time) if max_time else math.inf
     results, sandbox = Spool(out or folder), parse_option("sandbox", sandbox)
     if compile_only:
+        _warn_of_another_compiler(source)
         compiler = Precompiler(source, results, _capability(source, capability), sandbox, say)
         compiler.work(until_empty, seconds)
         compiled, left = format_count(compiler.compiled, "request"), len(compiler.waiting())
@@ -70,6 +73,15 @@ def command(
     worker.work(count, until_empty, seconds)
     answered, left = format_count(worker.answered, "request"), len(worker.waiting())
     say(f"Answered {answered} in {time.monotonic() - began:.1f} s. Still waiting: {left}.")
+
+
+def _warn_of_another_compiler(folder: Spool) -> None:
+    """The last host's NVRTC is that of its build of torch."""
+    host, ours = last_device(folder), next(iter(metadata.distributions(name=_NVRTC)), None)
+    if host and ours and (build := re.search(r"\+cu(\d+)(\d)", host.toolchain)):
+        theirs = f"{build[1]}.{build[2]}"
+        if not ours.version.startswith(f"{theirs}."):
+            warn(f"The host has NVRTC {theirs}, and will not use kernels from this machine's {ours.version}.")
 
 
 def _capability(folder: Spool, given: str | None) -> str:

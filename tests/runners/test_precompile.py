@@ -7,8 +7,9 @@ from contextlib import suppress
 import pytest
 
 from harness.evaluation.caches import file_cache
-from harness.results import Device, Request, Script
+from harness.results import Device, Request, Script, to_json
 from harness.runners import carried, service
+from harness.store import spool
 from harness.store.spool import Spool
 from tests.runners.requests import PROBLEM, request
 from tests.runners.test_spool import Cancelled, opened
@@ -115,3 +116,14 @@ def test_an_old_kernel_stays_only_while_a_request_lists_it(packed):
 def test_the_gpu_to_compile_for_must_be_known(command_line, tmp_path, flags, words):
     (tmp_path / "spool").mkdir()
     assert words in command_line("work", tmp_path / "spool", *flags, code=2)
+
+
+@pytest.mark.parametrize(("build", "warns"), [("+cu130", False), ("+cu131", True), ("", False)])
+def test_another_compiler_than_the_hosts_is_named(command_line, tmp_path, monkeypatch, build, warns):
+    (installed := tmp_path / "nvidia_cuda_nvrtc-13.0.88.dist-info").mkdir()
+    (installed / "METADATA").write_text("Name: nvidia-cuda-nvrtc\nVersion: 13.0.88\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    host = Device("cuda", "H100", f"torch 2.11.0{build}", "9.0")
+    spool.write((folder := Spool(tmp_path / "spool")).result(spool.DEVICE), to_json(host))
+    printed = command_line("work", folder.folder, "--compile-only", "--until-empty")
+    assert ("The host has NVRTC 13.1" in printed) is warns and ("NVRTC" in printed) is warns
