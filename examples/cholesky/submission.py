@@ -6,17 +6,23 @@ import contextlib
 import ctypes
 import functools
 import hashlib
+import importlib.util
 import logging
 import math
 import os
 import re
+import shlex
+import subprocess
 import sys
+import sysconfig
 import tempfile
 import threading
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -665,7 +671,7 @@ class Gpu:
 
 # ====================================================================================================
 # kernel/chain.py
-# Launches several kernels with one argument, each allowed to start while the one ahead of it still runs.
+# A call as a chain of kernels with one argument, each allowed to start while the one ahead still runs.
 # ====================================================================================================
 
 # The driver's CUlaunchAttribute for a programmatic dependent launch.
@@ -673,123 +679,41 @@ _EARLY_START = (ctypes.c_int * 18)(6, 0, 1)
 _Send = ctypes.CFUNCTYPE(ctypes.c_int)
 
 
+class Launch:
+    """The kernel must call `await_kernel_ahead()` first. It runs on the default queue."""
+
+    def __init__(self, kernel: Kernel, blocks: int) -> None:
+        self.kernel, self._send = kernel, _Send(kernel.addresses[0])
+        self.config = LaunchConfig(blocks, 1, 1, kernel.threads, 1, 1, kernel.shared_bytes)
+        self.config.attributes = ctypes.addressof(_EARLY_START)
+        self.config.attribute_count = kernel.starts_early
+
+    def __call__(self, job: ctypes.Structure) -> None:
+        function, parameter = map(ctypes.c_void_p, (self.kernel.addresses[1], ctypes.addressof(job)))
+        if self._send(ctypes.byref(self.config), function, ctypes.byref(parameter), None):
+            self.kernel.launch(self.config.blocks, 0, job)  # perhaps another device is current
+
+
 class Chain:
-    """Each kernel must begin with `await_kernel_ahead()`. The caller fills in `job`, one thread at a time."""
+    """`job` begins with the addresses of A, L and the scratch memory, and has the fields `batch` and `n`."""
 
-    def __init__(self, job: ctypes.Structure, steps: Sequence[tuple[Kernel, int]]) -> None:
-        self._job, parameters = job, (ctypes.c_void_p * 1)(ctypes.addressof(job))
-        self._steps = []
-        for kernel, blocks in steps:
-            config = LaunchConfig(blocks, 1, 1, kernel.threads, 1, 1, kernel.shared_bytes)
-            config.attributes, config.attribute_count = ctypes.addressof(_EARLY_START), kernel.starts_early
-            arguments = ctypes.byref(config), ctypes.c_void_p(kernel.addresses[1]), parameters, None
-            self._steps.append((_Send(kernel.addresses[0]), arguments, config, kernel))
+    def __init__(
+        self, device: Device, job: ctypes.Structure, launches: Sequence[Launch], scratch_words: int = 0
+    ) -> None:
+        self.device, self.job, self.launches, self.scratch_words = device, job, launches, scratch_words
+        self._lock = threading.Lock()
 
-    def launch(self, queue: int) -> None:
-        for send, arguments, config, kernel in self._steps:
-            config.queue = queue
-            if send(*arguments):  # perhaps another device is current, which the plain launch deals with
-                kernel.launch(config.blocks, queue, self._job)
-
-
-# ====================================================================================================
-# kernel/blocked.py
-# The general route: an attempt in FP16 that measures its own residual, and a split one where that is too large.
-# ====================================================================================================
-
-_TILE, _BLOCK_BYTES, _STAGE_BYTES = 128, 512, 16384
-_MOST_STAGES = 8
-
-
-class BlockedJob(ctypes.Structure):
-    """See cuda/tile_task.cuh."""
-
-    _fields_ = (
-        *fields_of(ctypes.c_void_p, "a l scratch trace"),
-        *fields_of(ctypes.c_longlong, "redo_at sums_at verdicts_at packets_at slabs_at"),
-        *fields_of(ctypes.c_int, "batch n tiles group"),
-        ("residual_unit", ctypes.c_float),
-    )
-
-
-def blocked_kernel(device: Device, n: int, split: bool, **tuning: int) -> Kernel:
-    fixed = (67 if split else 58) * 1024
-    stages = min((device.shared_per_block - fixed) // _STAGE_BYTES, tuning.pop("STAGES", _MOST_STAGES))
-    defines = {"WARPS": 10, "SPLIT": int(split), "WHOLE": int(n % _TILE == 0), "ALIGNED": int(n % 4 == 0)}
-    defines |= {"STAGES": stages, "SHARED_BYTES": fixed + stages * _STAGE_BYTES, "TRACE": 0, "PREFETCH": 0, "UNROLLED": 0, "SHUFFLED": 2}
-    return device.kernel("blocked.cu", "blocked", defines | tuning, BlockedJob)
-
-
-def residual_limit(n: int) -> float:
-    """The contest's tolerance, less a tenth. The cap keeps a clearly indefinite matrix from passing."""
-    return min(0.9 * 20 * n * 2.0**-23, 1e-3)
-
-
-class BlockedRoute:
-    def __init__(self, device: Device, batch: int, n: int, group: int = 0, **tuning: int) -> None:
-        tiles = -(-n // _TILE)
-        under = tiles * (tiles - 1) // 2
-        group = group or (batch if batch * (under + 1) <= device.sm_count else min(batch, 24))
-        job = BlockedJob(batch=batch, n=n, tiles=tiles, group=group, residual_unit=4 / residual_limit(n))
-        progress = 128 + 4 * batch * tiles
-        sizes = [progress, progress, 8 * batch * tiles * _TILE, 8 * batch]
-        sizes += [batch * tiles * 8 * 18 * _BLOCK_BYTES, batch * under * 128 * _BLOCK_BYTES]
-        *starts, end = accumulate(size + -size % 512 for size in sizes)
-        job.redo_at, job.sums_at, job.verdicts_at, job.packets_at, job.slabs_at = starts
-        blocks = min(batch * (under + 1), device.sm_count)
-        clear = device.kernel("blocked_clear.cu", "blocked_clear", {"WARPS": 16}, BlockedJob)
-        steps = [(clear, min(-(-job.packets_at // 32768), device.sm_count))]
-        steps += [(blocked_kernel(device, n, False, **tuning), blocks), (blocked_kernel(device, n, True), blocks)]
-        self._job, self._chain, self._lock = job, Chain(job, steps), threading.Lock()
-        self._empty, self._layout, self._scratch = device.empty, row_major(batch, n, n), row_major(end // 4)
-
-    def factor(self, a: torch.Tensor, queue: int) -> torch.Tensor:
-        job, out, scratch = self._job, self._empty(*self._layout), self._empty(*self._scratch)
+    def factor(self, a: torch.Tensor) -> torch.Tensor:
+        """`a` is contiguous, and aligned to 16 bytes."""
+        out, scratch = (self.device.empty(*row_major(*shape)) for shape in (a.shape, [self.scratch_words]))
         with self._lock:
-            job.a, job.l, job.scratch = a.data_ptr(), out.data_ptr(), scratch.data_ptr()
-            self._chain.launch(queue)
+            self.job.a, self.job.l, self.job.scratch = a.data_ptr(), out.data_ptr(), scratch.data_ptr()
+            self.enqueue(a)
         return out
 
-
-# ====================================================================================================
-# kernel/small.py
-# The route for n up to 128: one launch, of cuda/small_rows.cu up to 32 and of cuda/small_tiles.cu above.
-# ====================================================================================================
-
-SIDES = 32, 64, 128
-
-
-class SmallJob(ctypes.Structure):
-    """See cuda/small_panel.cuh."""
-
-    _fields_ = (*fields_of(ctypes.c_void_p, "a l"), *fields_of(ctypes.c_int, "batch n"))
-
-
-def small_kernel(device: Device, side: int, whole: bool, **tuning: int) -> tuple[Kernel, int]:
-    """The kernel, and how many matrices one of its thread blocks takes."""
-    defines = {"SIDE": side, "WHOLE": int(whole)}
-    if side == 32:
-        defines |= {"WARPS": 1} | tuning
-        matrices = 4 * defines["WARPS"]
-        defines["SHARED_BYTES"] = matrices * 4 * (side * (side + 4) + 4)
-        return device.kernel("small_rows.cu", "small_rows", defines, SmallJob), matrices
-    defines |= {"WARPS": 2, "RESIDENT": 8, "GROUP": 2} if side == 64 else {"WARPS": 8, "RESIDENT": 2, "GROUP": 4}
-    defines |= {"ZEROS": 0} | tuning
-    defines["SHARED_BYTES"] = 32 * side + 128 * (side + 8 * defines["GROUP"] + 2)
-    return device.kernel("small_tiles.cu", "small_tiles", defines, SmallJob), 1
-
-
-class SmallRoute:
-    def __init__(self, device: Device, batch: int, n: int, **tuning: int) -> None:
-        side = min(side for side in SIDES if side >= n)
-        self._kernel, matrices = small_kernel(device, side, n == side, **tuning)
-        self._blocks = -(-batch // matrices)
-        self._empty, self._layout, self._sizes = device.empty, row_major(batch, n, n), (batch, n)
-
-    def factor(self, a: torch.Tensor, queue: int) -> torch.Tensor:
-        out = self._empty(*self._layout)
-        self._kernel.launch(self._blocks, queue, SmallJob(a.data_ptr(), out.data_ptr(), *self._sizes))
-        return out
+    def enqueue(self, a: torch.Tensor) -> None:
+        for launch in self.launches:
+            launch(self.job)
 
 
 # ====================================================================================================
@@ -809,7 +733,7 @@ DEVICE bool all_attempts_stand(const BlockedJob& job) {
   return __syncthreads_and(stand);
 }
 
-DEVICE void set_up_signals() {
+DEVICE void set_up_shared() {
   Shared& s = shared();
   const int lane = lane_id();
   if (warp_id() == 0 && lane < STAGES) s.full[lane].expect(1), s.empty[lane].expect(WORKERS);
@@ -823,12 +747,12 @@ DEVICE void set_up_signals() {
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, 1) blocked(const __grid_constant__ BlockedJob job) {
   hold_ids();
-  set_up_signals();
+  set_up_shared();
   await_kernel_ahead();
   if (SPLIT && all_attempts_stand(job)) return;
   if (warp_id() == FETCHER) Fetcher{job}.run();
   else if (warp_id() == CLERK) run_clerk(job);
-  else Worker{job}.run();
+  else run_worker(job);
 }
 """,
     'blocked_clear.cu': r"""// Zeroes the blocked route's counters and sums. Unlike a memset, it lets the next kernel start early.
@@ -840,17 +764,113 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) blocked_clear(const Blo
   for (at += blockIdx.x * 32 * WARPS + thread_id(); at < end; at += gridDim.x * 32 * WARPS) *at = uint4{};
 }
 """,
+    'caller.cpp': r"""// A Python extension that checks the input, allocates and launches. DEVICE_TYPE is kCUDA, or kCPU for the tests.
+#include <Python.h>
+
+#include <ATen/core/TensorBase.h>
+#include <c10/core/DeviceGuard.h>
+
+#include <span>
+
+// From torch/csrc/autograd/python_variable.h, which is slow to compile.
+extern PyObject* THPVariableClass;
+PyObject* THPVariable_Wrap(const at::TensorBase&);
+
+namespace {
+
+// The driver's CUlaunchConfig.
+struct LaunchConfig {
+  unsigned blocks, grid_y, grid_z, threads, block_y, block_z, shared_bytes;
+  void *queue, *attributes;
+  unsigned attribute_count;
+};
+
+// A chain for one shape on one device. caller.py fills it in.
+struct Plan {
+  long long batch, n, scratch_bytes;
+  int device, count;
+  int (*senders[3])(const LaunchConfig*, void* function, void** arguments, void** extra);
+  void* functions[3];
+  LaunchConfig configs[3];
+  struct Job {
+    const void *a, *l, *scratch, *rest[13];
+  } job;
+};
+
+PyObject* impl_name;
+
+// Null unless the kernels can read it as it is, and torch allocated it.
+const c10::TensorImpl* plain_tensor(PyObject* object) {
+  if (reinterpret_cast<PyObject*>(Py_TYPE(object)) != THPVariableClass) return nullptr;
+  PyObject* address = PyObject_GetAttr(object, impl_name);
+  if (!address) return PyErr_Clear(), nullptr;
+  const auto* a = static_cast<const c10::TensorImpl*>(PyLong_AsVoidPtr(address));
+  Py_DECREF(address);
+  if (a->layout() != c10::kStrided || a->is_nested() || !a->has_storage() || !a->storage().allocator()) return nullptr;
+  if (a->device().type() != c10::DEVICE_TYPE || !a->dtype().Match<float>() || a->is_neg()) return nullptr;
+  return a->is_contiguous() && intptr_t(a->data()) % 16 == 0 ? a : nullptr;
+}
+
+// The allocator knows the order of the queue, so the scratch memory goes back as soon as the kernels are queued.
+PyObject* run(const Plan& plan, const c10::TensorImpl& a) {
+  const c10::DeviceGuard guard(a.device());
+  c10::Allocator* allocator = a.storage().allocator();
+  c10::Storage storage({}, sizeof(float) * a.numel(), allocator, true);
+  const c10::DataPtr scratch = plan.scratch_bytes ? allocator->allocate(plan.scratch_bytes) : c10::DataPtr();
+  Plan::Job job = plan.job;
+  job.a = a.data(), job.l = storage.mutable_data(), job.scratch = scratch.get();
+  void* arguments[] = {&job};
+  int fault = 0;
+  Py_BEGIN_ALLOW_THREADS  // the driver waits if the queue is full
+  for (int i = 0; i < plan.count && !fault; ++i) fault = plan.senders[i](plan.configs + i, plan.functions[i], arguments, nullptr);
+  Py_END_ALLOW_THREADS
+  if (fault) Py_RETURN_NONE;
+  const c10::DispatchKeySet keys(c10::computeDispatchKey(c10::kFloat, c10::kStrided, a.device()));
+  const auto out = at::detail::make_tensor_base<c10::TensorImpl>(std::move(storage), keys, a.dtype());
+  out.unsafeGetTensorImpl()->set_sizes_contiguous(a.sizes());
+  return THPVariable_Wrap(out);
+}
+
+// L, or None to leave the call to Python, which also reports whatever went wrong.
+PyObject* factor(PyObject* table, PyObject* object) {
+  const std::span plans(reinterpret_cast<const Plan*>(PyBytes_AS_STRING(table)), Py_SIZE(table) / sizeof(Plan));
+  try {
+    if (const c10::TensorImpl* a = plain_tensor(object))
+      for (const Plan& plan : plans)
+        if (a->sizes().equals({plan.batch, plan.n, plan.n}) && plan.device == a->device().index()) return run(plan, *a);
+  } catch (const std::exception&) {
+    PyErr_Clear();
+  }
+  Py_RETURN_NONE;
+}
+
+// The function `factor` for these plans, which come as bytes.
+PyObject* bind(PyObject*, PyObject* table) {
+  static PyMethodDef method = {"factor", factor, METH_O};
+  return PyBytes_Size(table) < 0 ? nullptr : PyCFunction_New(&method, table);
+}
+
+}  // namespace
+
+PyMODINIT_FUNC PyInit_cholesky_caller() {
+  static PyMethodDef methods[] = {{"bind", bind, METH_O}, {}};
+  static PyModuleDef module = {PyModuleDef_HEAD_INIT, "cholesky_caller", nullptr, -1, methods};
+  impl_name = PyUnicode_InternFromString("_cdata");
+  return impl_name ? PyModule_Create(&module) : nullptr;
+}
+""",
     'signals.cuh': r"""// Barriers in shared memory, bulk copies that report to them, and flags between thread blocks. From sm_80 on.
 #pragma once
 #include "ptx.cuh"
 
-#ifndef BULK
 #define BULK (__CUDA_ARCH__ >= 900)
-#endif
 
 // A named barrier, from 1 to 15, for a number of warps. Those that only `pass` it do not wait.
 DEVICE void meet_at(int barrier, int warps) { asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory"); }
 DEVICE void pass_at(int barrier, int warps) { asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory"); }
+
+// Has `x` worked out by here. The optimiser would put a sum off until it is used, and keep all its terms.
+DEVICE void settle(float& x) { asm volatile("" : "+f"(x)); }
 
 // An mbarrier. A round ends when all its warps have arrived, and nobody may fall two rounds behind.
 struct Signal {
@@ -912,25 +932,18 @@ DEVICE void order_fetches() {
 #endif
 }
 
+// Between a thread's loads from shared memory and the signal that lets a `fetch` overwrite it. The signal alone does not
+// order them: on an H100 the copy can overtake a load that waits behind stores.
+DEVICE void order_loads() {
+#if BULK
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
 // Lane 0 raises a counter, once all that the warp has written or waited for can be seen.
 DEVICE void announce(u32* p, u32 count) {
   __syncwarp();
   if (lane_id() == 0) asm volatile("red.release.gpu.global.max.u32 [%0], %1;" ::"l"(p), "r"(count) : "memory");
-}
-
-// Asks for a multiple of 16 aligned bytes in L2.
-DEVICE void prefetch_bytes(const void* p, int bytes) {
-#if BULK
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(p), "r"(bytes));
-#else
-  for (int at = 0; at < bytes; at += 128) prefetch((const char*)p + at);
-#endif
-}
-
-DEVICE u32 nanoseconds() {
-  u32 now;
-  asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(now));
-  return now;
 }
 """,
     'small_panel.cuh': r"""// What the two kernels for small matrices share: their argument, and the factoring of eight columns in FP32.
@@ -943,6 +956,7 @@ DEVICE u32 nanoseconds() {
 struct SmallJob {
   const float* a;
   float* l;
+  void* scratch;  // not used
   int batch, n;
 };
 
@@ -960,11 +974,7 @@ struct Corner {
   DEVICE Corner(const float* rows, int pitch) {
     UNROLL for (int i = 0; i < WIDTH; ++i) load_floats(l[i], rows + i * pitch);
     UNROLL for (int j = 0; j < WIDTH; ++j) {
-#ifdef FTZ
-      l[j][j] = reciprocal_root(l[j][j]);
-#else
       l[j][j] = rsqrtf(l[j][j]);  // which takes subnormal numbers too
-#endif
       UNROLL for (int i = j + 1; i < WIDTH; ++i) {
         l[i][j] *= l[j][j];
         UNROLL for (int k = j + 1; k <= i; ++k) l[i][k] = fmaf(-l[i][j], l[k][j], l[i][k]);
@@ -999,7 +1009,7 @@ static_assert(sizeof(Shared) == SHARED_BYTES, "the launcher must ask for this mu
 DEVICE void fetch(Matrix& to, const float* a, int n, int lane) {
   if (WHOLE) {
     UNROLL for (int row = lane / 8, i = 0; i < SIDE / 4; ++i, row += 4)
-      if (lane % 8 <= i) copy_async(&to.at[row][lane % 8 * 4], a + 128 * i + 4 * lane);
+      if (lane % 8 <= i) copy_async_or_zero(reinterpret_cast<float4*>(&to.at[row][lane % 8 * 4]), a + 128 * i + 4 * lane, true);
   } else {
     for (int row = 0; row < SIDE; ++row) to.at[row][lane] = entry_or_identity(a, n, row, lane);
   }
@@ -1010,11 +1020,7 @@ DEVICE void put(float* l, const Matrix& from, int n, int lane) {
     UNROLL for (int row = lane / 8, i = 0; i < SIDE / 4; ++i, row += 4) {
       float x[4] = {};
       if (lane % 8 <= i) load_floats(x, &from.at[row][lane % 8 * 4]);
-#if STORE == 1
-      store_if(true, reinterpret_cast<float4*>(l + 128 * i + 4 * lane), make_float4(x[0], x[1], x[2], x[3]));
-#else
       store_floats(l + 128 * i + 4 * lane, x);
-#endif
     }
   } else {
     for (int row = 0; row < n && lane < n; ++row) l[row * n + lane] = lane <= row ? from.at[row][lane] : 0.f;
@@ -1050,14 +1056,13 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) small_rows(const SmallJ
   const int lane = thread_id() % 32, warp = thread_id() / 32, n = WHOLE ? SIDE : job.n;
   const i64 first = (i64(blockIdx.x) * WARPS + warp) * MATRICES;
   auto& matrices = shared_memory<Shared>().matrices[warp];
+  await_kernel_ahead();
   UNROLL for (int i = 0; i < MATRICES; ++i)
     if (first + i < job.batch) fetch(matrices[i], job.a + (first + i) * n * n, n, lane);
   commit_copies();
   await_copies<0>();
   __syncwarp();
-#ifndef NO_MATH
   factor(matrices[lane / WIDTH], lane % WIDTH);
-#endif
   UNROLL for (int i = 0; i < MATRICES; ++i)
     if (first + i < job.batch) put(job.l + (first + i) * n * n, matrices[i], n, lane);
 }
@@ -1101,13 +1106,14 @@ struct Rows {
   DEVICE int row(int s, int half) const { return top + 16 * s + 8 * half + g; }
   DEVICE int end() const { return top + 16 * STRIPS; }
 
+  // Not by `__ldg`, which the assembler moves ahead of the wait for the kernel that may still be writing A.
   DEVICE void fetch(const float* a) {
     UNROLL for (int p = 0; p < PANELS; ++p)
       UNROLL for (int i = 0; i < 2 * STRIPS; ++i) {
         const int r = row(i / 2, i % 2), column = WIDTH * p + 2 * t;
         float2 x = {};
         if (!WHOLE) x = make_float2(entry_or_identity(a, n, r, column), entry_or_identity(a, n, r, column + 1));
-        else if (WIDTH * p <= r) x = __ldg(reinterpret_cast<const float2*>(a + r * SIDE + column));
+        else if (WIDTH * p <= r) x = *reinterpret_cast<const float2*>(a + r * SIDE + column);
         tiles[i / 2][p][i % 2][0] = x.x, tiles[i / 2][p][i % 2][1] = x.y;
       }
   }
@@ -1188,11 +1194,11 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT) small_tiles(c
   const int own = 32 * warp_id() + lane_id(), n = WHOLE ? SIDE : job.n;
   float* l = job.l + i64(blockIdx.x) * n * n;
   Rows rows = {16 * STRIPS * warp_id(), lane_id() / 4, lane_id() % 4, n};
+  await_kernel_ahead();
   rows.fetch(job.a + i64(blockIdx.x) * n * n);
-  if (ZEROS == 0) rows.put_zeros(l);
   rows.post(shared, 0);
   __syncthreads();
-  if (ZEROS == 1) rows.put_zeros(l);
+  rows.put_zeros(l);
   if (own < SIDE) factor_row(shared.panels[0], shared, 0, own);
   ROLLED for (int first = 0; first < n; first += WIDTH) {
     const int next = first + WIDTH, turn = first / WIDTH % 2;
@@ -1204,9 +1210,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT) small_tiles(c
       rows.post(shared, 1);
     }
     __syncthreads();
-#ifndef NO_MATH
     if (next + own < SIDE) factor_row(shared.panels[1 - turn], shared, next, own);
-#endif
     if (first < rows.end()) rows.put(l, first);
     UNROLL for (int from = 2; from < PANELS; from += GROUP)
       if (first + WIDTH * from < rows.end()) rows.update<GROUP>(panel, first, from);
@@ -1250,10 +1254,6 @@ DEVICE Halves to_halves(const Block& b) {
 DEVICE Block to_block(const Halves& h) {
   const float2 x = unpack_halves(h.x), y = unpack_halves(h.y), z = unpack_halves(h.z), w = unpack_halves(h.w);
   return {{{x.x, x.y, y.x, y.y}, {z.x, z.y, w.x, w.y}}};
-}
-
-DEVICE Halves transposed(const Halves& h) {
-  return make_uint4(transpose_block(h.x), transpose_block(h.z), transpose_block(h.y), transpose_block(h.w));
 }
 
 #define EACH_ENTRY UNROLL for (int h = 0; h < 2; ++h) UNROLL for (int c = 0; c < 4; ++c)
@@ -1304,6 +1304,27 @@ template <int PARTS> struct Stored {
   }
 };
 
+// A block in FP32 in shared memory.
+struct alignas(16) StoredFloats {
+  float x[SIDE][SIDE];
+
+  DEVICE Block load() const {
+    Block out;
+    UNROLL for (int h = 0; h < 2; ++h) load_floats(out.x[h], &x[block_row(h)][block_column(0)]);
+    return out;
+  }
+
+  DEVICE void store(const Block& b) { UNROLL for (int h = 0; h < 2; ++h) store_floats(&x[block_row(h)][block_column(0)], b.x[h]); }
+
+  DEVICE Block load_transposed() const {
+    Block out;
+    EACH_ENTRY out.x[h][c] = x[block_column(c)][block_row(h)];
+    return out;
+  }
+
+  DEVICE void store_transposed(const Block& b) { EACH_ENTRY x[block_column(c)][block_row(h)] = b.x[h][c]; }
+};
+
 // sum + a b^T. The tensor cores truncate, which would bias a long sum, so split products are added up apart.
 template <int A, int B> DEVICE Block plus_product(const Block& sum, const Rounded<A>& a, const Rounded<B>& b) {
   Block part = A == 2 ? Block{} : sum;
@@ -1332,7 +1353,7 @@ DEVICE void book_residual(const BlockedJob& job, const Desk& desk, const Task& t
     float across = desk.rows[i], down = 0.f;
     UNROLL for (int worker = 0; worker < WORKERS; ++worker) {
       down += desk.columns[0][worker][i];
-      if (task.factors() && worker > i / SIDE) across += desk.columns[1][worker][i];
+      if (task.factors(job) && worker > i / SIDE) across += desk.columns[1][worker][i];
     }
     if (task.solves()) add_residual(TILE * task.column + i, down);
     add_residual(TILE * task.row + i, across);
@@ -1362,40 +1383,60 @@ DEVICE void run_clerk(const BlockedJob& job) {
     }
     desk.done.await(count / 2);
     book_residual(job, desk, task);
-    mark(job, task, 7);
     desk.closed.arrive();
   }
 }
 """,
-    'tile_fetcher.cuh': r"""// The warp that takes tickets, waits for other thread blocks, and copies what they publish to shared memory.
+    'tile_columns.cuh': r"""// The redo's way with a block on the diagonal: plain elimination and substitution in FP32.
 #pragma once
-#include "tile_task.cuh"
+#include "tile_blocks.cuh"
 
-// Turns rising tickets into tasks. A task waits only for lower tickets, so the grid needs no barrier.
-//
-// Matrices advance in groups. In round r, group r - s takes step s, which is the first diagonal tile for s = 0
-// and else the tiles under the diagonal in column s - 1.
-struct Schedule {
-  int round = 0, step = 0;
-  u32 first = 0;
+// Two FP16 numbers hold 23 bits. Dropping the last one at once lets the later columns make up for it.
+DEVICE float to_23_bits(float x) { return __uint_as_float(__float_as_uint(x) & ~1u); }
 
-  DEVICE Task task(const BlockedJob& job, u32 ticket) {
-    for (;;) {
-      const int begin = (round - step) * job.group, matrices = min(job.batch - begin, job.group);
-      if (matrices <= 0) return {-1};
-      const u32 place = ticket - first, count = matrices * (step ? job.tiles - step : 1);
-      if (place < count) return {int(begin + place % matrices), int(step + place / matrices), max(step - 1, 0)};
-      first += count;
-      if (step > 0 && begin + job.group < job.batch) --step;
-      else step = min(++round, job.tiles - 1);
+// The columns of a block's factor, with reciprocals on the diagonal.
+struct alignas(16) Columns {
+  float at[SIDE][SIDE];
+
+  // Each of the first 16 lanes has a row. Returns the least pivot. It takes just the steps that `solve` takes, so that
+  // equal rows come out equal.
+  DEVICE float factor(float (&row)[SIDE]) {
+    const int lane = lane_id();
+    float least = from_lane(row[0], 0);
+    UNROLL for (int j = 0; j < SIDE; ++j) {
+      const float pivot = from_lane(row[j], j), root = refined_reciprocal_root(pivot);
+      least = fminf(least, pivot), row[j] = to_23_bits(row[j] * root);
+      if (lane < SIDE) at[j][lane] = lane < j ? 0.f : lane == j ? root : row[j];
+      __syncwarp();
+      UNROLL for (int c = j + 1; c < SIDE; ++c) row[c] = fmaf(-row[j], at[j][c], row[c]);
     }
+    return least;
+  }
+
+  DEVICE void copy_to(Columns& to) const {
+    float x[SIDE / 2];
+    load_floats(x, &at[lane_id() / 2][lane_id() % 2 * SIDE / 2]), store_floats(&to.at[lane_id() / 2][lane_id() % 2 * SIDE / 2], x);
+  }
+
+  // X with X L^T = S, from -S, by substitution.
+  DEVICE Block solve(Block block) const {
+    ROLLED for (int owner = 0; owner < 4; ++owner)
+      UNROLL for (int k = 0; k < 4; ++k) {
+        float column[4];
+        load_floats(column, &at[4 * owner + k][block_column(0)]);
+        UNROLL for (int h = 0; h < 2; ++h) {
+          const float x = from_lane(to_23_bits(-block.x[h][k] * column[k]), lane_id() & ~3 | owner);
+          UNROLL for (int c = 0; c < 4; ++c) block.x[h][c] = fmaf(x, column[c], block.x[h][c]);
+          if (lane_id() % 4 == owner) block.x[h][k] = x;
+        }
+      }
+    return block;
   }
 };
-
-// The power of two that brings a diagonal entry to between 2^8 and 2^10, when it scales both row and column.
-DEVICE float scale_for(float diagonal) {
-  return power_of_two(4 - ((exponent_of(diagonal * (diagonal < 1.f ? 0x1p24f : 1.f)) - (diagonal < 1.f ? 24 : 0)) >> 1));
-}
+""",
+    'tile_fetcher.cuh': r"""// The warp that takes tickets, waits for other thread blocks, and copies what they publish to shared memory.
+#pragma once
+#include "tile_schedule.cuh"
 
 struct Fetcher {
   const BlockedJob& job;
@@ -1410,20 +1451,14 @@ struct Fetcher {
     }
   }
 
-  DEVICE void prepare(Desk& desk, Task task) {
-    const float* a = job.a + i64(task.matrix) * job.n * job.n;
+  DEVICE void find_scales(Desk& desk, const Task& task) {
 #if SPLIT
+    const float* a = job.a + i64(task.matrix) * job.n * job.n;
     for (int i = lane_id(); i < TILE; i += 32) {
       auto scale = [&](int at) { return at < job.n ? scale_for(a[i64(at) * (job.n + 1)]) : 1.f; };
       desk.row_scales[i] = scale(TILE * task.row + i), desk.column_scales[i] = scale(TILE * task.column + i);
     }
 #endif
-    desk.ready.arrive();
-    if (ALIGNED && PREFETCH)
-      for (int row = TILE * task.row + lane_id(); row < min(TILE * (task.row + 1), job.n); row += 32) {
-        const int end = task.factors() ? min((row | (SIDE - 1)) + 1, job.n) : TILE * (task.column + 1);
-        prefetch_bytes(a + i64(row) * job.n + TILE * task.column, 4 * (end - TILE * task.column));
-      }
   }
 
   DEVICE void await_progress(const Task& task, u32 of_row, u32 of_column) {
@@ -1437,26 +1472,26 @@ struct Fetcher {
     order_fetches();
   }
 
+  // The slabs of both rows of tiles, left of the task's column, and then the packets of the diagonal tile above.
   DEVICE void fetch_operands(const Task& task) {
     const int slabs = BLOCKS * task.column;
     const Slab *left = task.slabs(job, task.row), *top = task.slabs(job, task.column);
     known[0] = known[1] = 0;
-    ROLLED for (int slab = 0; slab < slabs; slab += DEPTH, turn.advance()) {
+    ROLLED for (int slab = BLOCKS * job.first; slab < slabs; slab += DEPTH, turn.advance()) {
       auto& to = shared().stages[turn.stage].slabs;
       Signal& full = shared().full[turn.stage];
-      shared().empty[turn.stage].await(turn.round - 1);
       await_progress(task, slab + DEPTH, slab + DEPTH);
+      shared().empty[turn.stage].await(turn.round - 1);
       full.fetch(to.left, left + slab, sizeof to.left);
       full.fetch(to.top, top + slab, sizeof to.top);
       full.arrive_after(sizeof to);
     }
     ROLLED for (int step = 0; step < BLOCKS; ++step, turn.advance()) {
       Signal& full = shared().full[turn.stage];
-      shared().empty[turn.stage].await(turn.round - 1);
       await_progress(task, 0, slabs + step + 1);
+      shared().empty[turn.stage].await(turn.round - 1);
       full.fetch(&shared().stages[turn.stage].packet, task.packets(job, task.column) + step, Packet::bytes(step));
       full.arrive_after(Packet::bytes(step));
-      mark(job, task, 32 + step);
     }
   }
 
@@ -1466,20 +1501,22 @@ struct Fetcher {
       desk.closed.await(count / 2 - 1);
       const Task task = next_task();
       if (lane_id() == 0) desk.task = task;
-      if (!task.exists()) return desk.ready.arrive();
-      mark(job, task, 0);
-      prepare(desk, task);
+      if (task.exists()) find_scales(desk, task);
+      desk.ready.arrive();
+      if (!task.exists()) return;
       if (task.solves()) fetch_operands(task);
-      if (task.factors()) shared().nearly_factored.await(factored++);  // a ticket should not lie idle for long
+      if (task.factors(job)) shared().nearly_factored.await(factored++);  // a ticket should not lie idle for long
     }
   }
 };
 """,
-    'tile_job.cuh': r"""// The argument of the blocked route's kernels.
+    'tile_job.cuh': r"""// The argument of the blocked route's kernels, and what lies in its scratch memory.
 #pragma once
 #include "ptx.cuh"
 
-// The 1-norms of the FP16 attempt's residual and of A, in units in which the attempt stands unless the first is larger.
+constexpr int TILE = 128;
+
+// Sums of |L L^T - A| and of |A| for the FP16 attempt, in units in which it stands unless the first is larger.
 struct Verdict {
   u32 residual, norm;
   DEVICE bool stands() const { return residual <= norm; }
@@ -1492,21 +1529,28 @@ struct BlockedJob {
   const float* a;
   float* l;
   char* scratch;
-  u32* trace;
+  uint2* halves;          // with PANELS: the scaled L in FP16, by rows, filled up to whole tiles
+  const float* products;  // with PANELS: the library's product of the earlier panels
   i64 redo_at, sums_at, verdicts_at, packets_at, slabs_at;  // in `scratch`, which is zeroed up to the packets
   int batch, n, tiles, group;
+  int first, last;  // a launch makes the columns of tiles from `first` to before `last`
   float residual_unit;
 
-  DEVICE u32* ticket(bool redo) const { return reinterpret_cast<u32*>(scratch + (redo ? redo_at : 0)); }
+  DEVICE u32* counters(bool redo) const { return reinterpret_cast<u32*>(scratch + (redo ? redo_at : 0)); }
+  DEVICE u32* ticket(bool redo) const { return counters(redo) + first; }
   // [matrix][row of tiles]: how many slabs and then packets are published
-  DEVICE u32* progress(bool redo) const { return ticket(redo) + 32; }
+  DEVICE u32* progress(bool redo) const { return counters(redo) + (tiles + 31 & ~31); }
   DEVICE Verdict* sums() const { return reinterpret_cast<Verdict*>(scratch + sums_at); }  // [matrix][column]
-  DEVICE Verdict* verdicts() const { return reinterpret_cast<Verdict*>(scratch + verdicts_at); }
+  DEVICE Verdict* verdicts() const { return reinterpret_cast<Verdict*>(scratch + verdicts_at); }  // their largest
   DEVICE Packet* packets() const { return reinterpret_cast<Packet*>(scratch + packets_at); }
   DEVICE Slab* slabs() const { return reinterpret_cast<Slab*>(scratch + slabs_at); }
+
+  DEVICE const float* product(int matrix, int row, int column) const {
+    return products + (i64(matrix) * TILE * (tiles - first) + row - TILE * first) * (TILE * (last - first)) + column - TILE * first;
+  }
 };
 """,
-    'tile_pivots.cuh': r"""// The serial heart of the blocked route: one warp factors a 16 x 16 block D and inverts the factor, in FP32.
+    'tile_pivots.cuh': r"""// The serial heart of the attempt: one warp factors a 16 x 16 block D and inverts the factor, in FP32.
 //
 // Lanes 0 to 15 each hold a row of D, and the others a row of -I. The column operations that turn D into L
 // turn -I into -L^-T.
@@ -1530,10 +1574,11 @@ struct alignas(16) RowBoard {
 
 // Returns the least pivot. Every lane works out the next pivot for itself, just as its owner does, so that its root
 // is on its way together with the next column.
-template <bool REFINE, int NEAR = SHUFFLED> DEVICE float eliminate(float (&row)[SIDE], RowBoard& board) {
+DEVICE float eliminate(float (&row)[SIDE], RowBoard& board) {
+  constexpr int NEAR = 2;  // columns that get their multipliers by shuffles, which are quicker than the board
   float pivot = from_lane(row[0], 0), least = pivot;
   UNROLL for (int j = 0; j < SIDE; ++j) {
-    const float root = REFINE ? refined_reciprocal_root(pivot) : reciprocal_root(pivot), entry = row[j];
+    const float root = reciprocal_root(pivot), entry = row[j];
     row[j] *= root;
     if (j + 1 == SIDE) break;
     const float below = from_lane(entry, j + 1) * root;
@@ -1556,8 +1601,8 @@ constexpr float LEAST_PIVOT = 0x1p-22f;
 
 // Clears what is left above L's diagonal, and turns a breakdown into NaN.
 DEVICE void tidy(float (&row)[SIDE], float least_pivot) {
-  const float one = least_pivot > LEAST_PIVOT ? 1.f : not_a_number();
-  UNROLL for (int c = 0; c < SIDE; ++c) row[c] = c <= lane_id() ? row[c] * one : 0.f;
+  if (!(least_pivot > LEAST_PIVOT)) row[0] = not_a_number();
+  UNROLL for (int c = 1; c < SIDE; ++c) row[c] = c <= lane_id() ? row[c] : 0.f;
 }
 
 // A block in FP16 parts, stored by rows and loaded as it is or transposed.
@@ -1590,16 +1635,192 @@ template <int PARTS> struct StoredRows {
   }
 };
 """,
-    'tile_task.cuh': r"""// The blocked route's arguments, its tasks, and what lies in scratch and in shared memory.
+    'tile_rows.cuh': r"""// A worker's 16 rows of a task: how it reads them from A, writes them to L, and adds up their residual.
+#pragma once
+#include "tile_task.cuh"
+
+// Blocks come out as -S, the negated and scaled Schur complement, so that products are added to them.
+struct Rows {
+  const BlockedJob& job;
+  Desk& desk;
+  const Task task;
+  const int first = TILE * task.row + SIDE * warp_id();
+  const i64 origin = (i64(task.matrix) * job.n + first + block_row(0)) * job.n + block_column(0);  // of this lane
+  float residuals[2] = {}, norms[2] = {};  // this lane's share of the sums along its rows
+
+#if SPLIT
+  DEVICE float row_scale(int h) const { return desk.row_scales[SIDE * warp_id() + block_row(h)]; }
+  DEVICE float column_scale(int column) const {
+    return (column < TILE * task.row ? desk.column_scales : desk.row_scales)[column % TILE];
+  }
+#else
+  const float corner = __ldg(job.a + i64(task.matrix) * job.n * job.n);
+  DEVICE float row_scale(int) const { return scale_for(corner); }
+  DEVICE float column_scale(int) const { return scale_for(corner); }
+#endif
+
+  DEVICE bool has_row(int h) const { return WHOLE || first + block_row(h) < job.n; }
+
+  DEVICE static void load_once(float (&x)[4], const float* from) {
+    const float4 four = __ldcs(reinterpret_cast<const float4*>(from));
+    x[0] = four.x, x[1] = four.y, x[2] = four.z, x[3] = four.w;
+  }
+
+  // A block of A left of the diagonal.
+  DEVICE Block load(int column) const {
+    Block out = {};
+    UNROLL for (int h = 0; h < 2; ++h) {
+      const float* from = job.a + origin + 2 * h * job.n + column;
+      if (!has_row(h)) continue;
+      if (ALIGNED) load_once(out.x[h], from);
+      else UNROLL for (int c = 0; c < 4; ++c) out.x[h][c] = __ldg(from + c);
+    }
+    return out;
+  }
+
+  // The same in the background. Each lane copies what it will load.
+  DEVICE void fetch(StoredFloats& to, int column) const {
+    UNROLL for (int h = 0; h < 2; ++h) {
+      float* place = &to.x[block_row(h)][block_column(0)];
+      const float* from = has_row(h) ? job.a + origin + 2 * h * job.n + column : job.a;
+      if (ALIGNED) copy_async_or_zero(reinterpret_cast<float4*>(place), from, has_row(h));
+      else UNROLL for (int c = 0; c < 4; ++c) copy_async_or_zero(place + c, from + c, has_row(h));
+    }
+  }
+
+  // The block on the diagonal, from its lower half.
+  DEVICE Block load_diagonal() const {
+    const float* from = job.a + (i64(task.matrix) * job.n + first) * job.n + first;
+    Block out;
+    EACH_ENTRY {
+      const int row = max(block_row(h), block_column(c)), column = min(block_row(h), block_column(c));
+      out.x[h][c] = WHOLE || first + row < job.n ? __ldg(from + row * job.n + column) : 0.f;
+    }
+    return out;
+  }
+
+  // Turns a block of A into one of -S. Rows past the last are those of a multiple of the identity.
+  DEVICE Block scaled(Block block, int column) {
+    EACH_ENTRY {
+      // A plain product would be fused with the next sum, and its factors kept in registers as well.
+      block.x[h][c] = fmaf(block.x[h][c] * -row_scale(h), column_scale(column + block_column(c)), 0.f);
+      norms[h] += fabsf(block.x[h][c]);
+      if (!has_row(h) && first + block_row(h) == column + block_column(c)) block.x[h][c] = -256.f;
+    }
+    if (!SPLIT) settle(norms[0]), settle(norms[1]);
+    return block;
+  }
+
+  // Adds the library's product of the earlier panels.
+  DEVICE void add_product(Block& block, int column) const {
+    Block product;
+    UNROLL for (int h = 0; h < 2; ++h) load_once(product.x[h], job.product(task.matrix, first + block_row(h), block_column(0)) + column);
+    block = block + product;
+  }
+
+  DEVICE void store_four(float* to, int column, const float (&x)[4]) const {
+    if (ALIGNED) store_if(WHOLE || column < job.n, reinterpret_cast<float4*>(to), make_float4(x[0], x[1], x[2], x[3]));
+    else UNROLL for (int c = 0; c < 4; ++c) if (column + c < job.n) to[c] = x[c];
+  }
+
+  DEVICE void store(int column, Block block) const {
+    UNROLL for (int h = 0; h < 2; ++h) {
+      const float unscale = __int_as_float(0x7f000000 - __float_as_int(row_scale(h)));  // its reciprocal
+      UNROLL for (int c = 0; c < 4; ++c) block.x[h][c] *= unscale;
+      if (has_row(h)) store_four(job.l + origin + 2 * h * job.n + column, column + block_column(0), block.x[h]);
+    }
+  }
+
+  // This warp's 16 rows of tile (tile_row, task.row), from column `from` of that tile on. The redo finds them written.
+  DEVICE void store_zeros(int tile_row, int from) const {
+    const int row = TILE * tile_row + SIDE * warp_id(), column = TILE * task.row + 4 * lane_id();
+    float* to = job.l + (i64(task.matrix) * job.n + row) * job.n + column;
+    if (!SPLIT && 4 * lane_id() >= from)
+      _Pragma("unroll 4") for (int i = 0; i < SIDE; ++i, to += job.n) store_four(to, column, {});
+  }
+
+  // For the library's products.
+  DEVICE void store_halves(int column, const Halves& x) const {
+    const int pitch = TILE / 4 * job.tiles;
+    uint2* to = job.halves + (i64(task.matrix) * TILE * job.tiles + first + block_row(0)) * pitch + lane_id() % 4;
+    to[column / 4] = {x.x, x.y}, to[column / 4 + 2 * pitch] = {x.z, x.w};
+  }
+
+  DEVICE void count_along(const Block& residual) {
+    EACH_ENTRY residuals[h] += fabsf(residual.x[h][c]);
+    settle(residuals[0]), settle(residuals[1]);
+  }
+
+  // A block off the diagonal counts for its mirror image too.
+  DEVICE void count_down(const Block& residual, bool of_diagonal_tile, int step) {
+#if !SPLIT
+    float sum[4];
+    UNROLL for (int c = 0; c < 4; ++c) sum[c] = fabsf(residual.x[0][c]) + fabsf(residual.x[1][c]);
+    const bool upper = lane_id() & 16, odd = lane_id() & 8;
+    UNROLL for (int c = 0; c < 2; ++c)
+      sum[c] = (upper ? sum[c + 2] : sum[c]) + __shfl_xor_sync(ALL_LANES, upper ? sum[c] : sum[c + 2], 16);
+    sum[0] = (odd ? sum[1] : sum[0]) + __shfl_xor_sync(ALL_LANES, odd ? sum[0] : sum[1], 8);
+    sum[0] += __shfl_xor_sync(ALL_LANES, sum[0], 4);
+    desk.columns[of_diagonal_tile][warp_id()][SIDE * step + block_column(lane_id() >> 3)] = sum[0];
+#endif
+  }
+
+  DEVICE static void report(float* to, const float (&shares)[2]) {
+    const bool odd = lane_id() & 1;
+    const float sum = (odd ? shares[1] : shares[0]) + __shfl_xor_sync(ALL_LANES, odd ? shares[0] : shares[1], 1);
+    to[SIDE * warp_id() + block_row(odd)] = sum + __shfl_xor_sync(ALL_LANES, sum, 2);
+  }
+
+  // Stores a solved block in L, and measures what its rounding has left in L L^T - A.
+  DEVICE void finish(const Block& negated, const Operand& x, const Pivots& pivots, bool of_diagonal_tile, int step) {
+    store(TILE * (of_diagonal_tile ? task.row : task.column) + SIDE * step, x.value());
+    if (SPLIT) return;
+    const Block residual = plus_product(negated, x, pivots.diagonal.load<false>());
+    count_along(residual), count_down(residual, of_diagonal_tile, step);
+  }
+};
+""",
+    'tile_schedule.cuh': r"""// The order of the tasks. A task waits only for lower tickets, so the grid needs no barrier and cannot lock up.
+#pragma once
+#include "tile_task.cuh"
+
+// Matrices advance in groups, so that a task's operands are ready by its turn, and still in L2. In round r, group r - s
+// takes step s: the first diagonal tile for s = 0, and else the tiles under the diagonal in column s - 1.
+struct Schedule {
+  int round = 0, step = 0;
+  u32 first = 0;  // ticket of that step
+
+  // Tickets must not fall from call to call.
+  DEVICE Task task(const BlockedJob& job, u32 ticket) {
+    for (;;) {
+      const int begin = (round - step) * job.group, matrices = min(job.batch - begin, job.group), top = job.first + step;
+      if (matrices <= 0) return {-1};
+      const u32 place = ticket - first, count = matrices * (step ? job.tiles - top : 1);
+      if (place < count) return {int(begin + place % matrices), int(top + place / matrices), step ? top - 1 : top};
+      first += count;
+      if (step > 0 && begin + job.group < job.batch) --step;
+      else step = min(++round, job.last - job.first);
+    }
+  }
+};
+""",
+    'tile_task.cuh': r"""// The blocked route's tasks, what they pass to each other, and what lies in shared memory.
+//
+// A matrix is cut into tiles of 128 x 128, and a tile into blocks of 16 x 16. The build's switches are:
+//   SPLIT    operands are the sum of two FP16 numbers, and each row has its own scale. Else the residual is measured.
+//   WHOLE    n is a multiple of 128.
+//   ALIGNED  n is a multiple of 4.
+//   PANELS   a launch makes only some columns, and a library has multiplied those before them.
 #pragma once
 #include "signals.cuh"
+#include "tile_columns.cuh"
 #include "tile_job.cuh"
 #include "tile_pivots.cuh"
 
-constexpr int TILE = 128, BLOCKS = TILE / SIDE, WORKERS = BLOCKS, FETCHER = WORKERS, CLERK = WORKERS + 1;
+constexpr int BLOCKS = TILE / SIDE, WORKERS = BLOCKS, FETCHER = WORKERS, CLERK = WORKERS + 1;
 constexpr int PARTS = SPLIT ? 2 : 1;
 constexpr int DEPTH = 2 / PARTS;  // slabs of each side in a stage
-static_assert(WARPS == CLERK + 1);
+static_assert(WARPS == CLERK + 1, "each warp has a role");
 
 using Operand = Rounded<PARTS>;
 using StoredOperand = Stored<PARTS>;
@@ -1607,26 +1828,35 @@ using StoredOperand = Stored<PARTS>;
 // 128 rows by 16 columns of L.
 struct Slab { StoredOperand block[BLOCKS]; };
 
+// The factor of a block on the diagonal.
+struct Pivots {
+#if SPLIT
+  Columns columns;
+#else
+  StoredRows<1> negated_inverse;  // transposed
+#endif
+  StoredRows<2> diagonal;
+};
+
 // What the rows below need of 16 columns of a diagonal tile.
 struct Packet {
-  StoredRows<PARTS> negated_inverse;  // transposed
-  StoredRows<2> diagonal;
+  Pivots pivots;
   StoredOperand below[BLOCKS - 1];
   DEVICE static int bytes(int step) { return sizeof(Packet) - step * sizeof(StoredOperand); }
 };
+static_assert(sizeof(Packet) <= 18 * 512 && sizeof(Slab) <= 16 * 512, "the launcher makes this much room");
 
 // A task solves tile (row, column) under the diagonal, or factors tile (row, row), or does one after the other.
 struct Task {
   int matrix, row, column;
-  float scale;
   DEVICE bool exists() const { return matrix >= 0; }
   DEVICE bool solves() const { return row > column; }
-  DEVICE bool factors() const { return row <= column + 1; }
+  DEVICE bool factors(const BlockedJob& job) const { return row <= column + 1 && row < job.last; }
   DEVICE i64 strip(const BlockedJob& job, int of) const { return i64(matrix) * job.tiles + of; }
   DEVICE u32* progress(const BlockedJob& job, int of) const { return job.progress(SPLIT) + strip(job, of); }
   DEVICE Packet* packets(const BlockedJob& job, int of) const { return job.packets() + strip(job, of) * BLOCKS; }
   DEVICE Slab* slabs(const BlockedJob& job, int of) const {
-    return job.slabs() + (strip(job, 0) * (job.tiles - 1) + of * (of - 1)) * (BLOCKS / 2);
+    return job.slabs() + (strip(job, 0) * (job.tiles - 1) + i64(of) * (of - 1)) * (BLOCKS / 2);
   }
 };
 
@@ -1635,7 +1865,7 @@ union Stage {
   Packet packet;
 };
 
-// The fetcher prepares one of these while the workers use the other, and then the clerk closes it.
+// What the warps share about one task.
 struct alignas(16) Desk {
   Task task;
 #if SPLIT
@@ -1647,152 +1877,115 @@ struct alignas(16) Desk {
   Signal ready, stored[BLOCKS / 2], done, closed;
 };
 
+// A block of the tile to factor, under its diagonal.
+union Cell {
+  StoredFloats unsolved;
+  StoredOperand solved;
+};
+
+// what              is written by                      may be read after          may be written again after
+// a stage           the fetcher: slabs, or a packet    full                       empty
+// solved[step % 2]  each worker, at a step of a solve  that step's ALL_WORKERS    the next step's ALL_WORKERS
+// a cell, from A    the worker of its row              the first ALL_WORKERS      its one reader has taken it
+//       updated     that reader                        the first PIVOTS_READY     the worker of its row has taken it
+//       solved      the worker of its row              column_solved              the task's last ALL_WORKERS
+// pivots[p]         worker p                           PIVOTS_READY, but their   the task's last ALL_WORKERS
+//                                                      diagonal after column_solved
+// the board         the worker that makes pivots       (only by that worker)      its PIVOTS_READY
+// desks[task % 2]   the fetcher, then the workers      ready, then done           closed
 struct Shared {
   Stage stages[STAGES];
   Slab solved[2];
-  unsigned char packets[BLOCKS * sizeof(Packet) - BLOCKS * (BLOCKS - 1) / 2 * sizeof(StoredOperand)];
+  Cell cells[BLOCKS * (BLOCKS - 1) / 2];
+  Pivots pivots[BLOCKS];
   RowBoard board;
   Desk desks[2];
   Signal full[STAGES], empty[STAGES], column_solved[BLOCKS], nearly_factored;
 
-  // Each ends where its `below` does.
-  DEVICE Packet& packet(int step) {
-    return *reinterpret_cast<Packet*>(packets + step * sizeof(Packet) - step * (step - 1) / 2 * sizeof(StoredOperand));
-  }
+  DEVICE Cell& cell(int row, int column) { return cells[(row * (row - 1) >> 1) + column]; }
 };
-static_assert(sizeof(Shared) <= SHARED_BYTES);
+static_assert(sizeof(Shared) <= SHARED_BYTES && sizeof(Stage) == 16384, "the launcher counts on these");
 DEVICE Shared& shared() { return shared_memory<Shared>(); }
+
+enum NamedBarrier { ALL_WORKERS = 1, PIVOTS_READY };
 
 // A place in the ring of stages.
 struct Turn {
   int stage = 0, round = 0;
-  DEVICE void advance() {
-    if (++stage == STAGES) stage = 0, ++round;
-  }
+  DEVICE void advance() { round += (stage + 1) / STAGES, stage = (stage + 1u) % STAGES; }
 };
 
-enum NamedBarrier { ALL_WORKERS = 1, INVERSE_READY };
-
-DEVICE void mark(const BlockedJob& job, const Task& task, int event) {
-#if TRACE
-  if (lane_id() == 0) {
-    u32* at = job.trace + ((task.strip(job, task.row) * job.tiles + task.column) * 64 + event) * 2;
-    at[0] = nanoseconds(), at[1] = clock();
-  }
-#endif
+// The power of two that brings a diagonal entry to between 2^8 and 2^10, when it scales both row and column.
+DEVICE float scale_for(float diagonal) {
+  const int lift = diagonal < 1.f ? 24 : 0;  // for subnormal numbers
+  return power_of_two(4 - (exponent_of(diagonal * power_of_two(lift)) - lift >> 1));
 }
 """,
-    'tile_worker.cuh': r"""// The eight warps that do the arithmetic. Each holds 16 rows of the task's tiles, as -S: the negated, scaled
-// Schur complement. Loops over columns move the blocks up by one a step, so they stay rolled.
+    'tile_worker.cuh': r"""// The eight warps that do the arithmetic. Warp p has row p of blocks, in the tile to solve and in the tile to factor.
 #pragma once
-#include "tile_pivots.cuh"
-#include "tile_task.cuh"
+#include "tile_rows.cuh"
 
-struct Worker {
-  const BlockedJob& job;
-  Turn turn;
-  int factored = 0;
-
-  Desk* desk;
-  Task task;
-  int first_row;                // of this warp
-  i64 origin;                   // of this lane's first row in A and in L
-  float scale;                  // of every row and column, unless SPLIT
-  float residuals[2], norms[2]; // this lane's share of the sums along its rows
-  Block under[BLOCKS];          // of the tile to solve
-  Block beside[BLOCKS - 1], diagonal;  // of the tile to factor
-
-  // Warps that share a scheduler get one long and one short row of a diagonal tile.
-  int own_place = from_lane(warp_id() < 4 ? warp_id() : 11 - warp_id(), 0);
-  DEVICE int place() const { return own_place; }
-
-  DEVICE float row_scale(int h) const {
+// X with X L^T = S. The attempt may use an inverse, because it measures what comes of that.
+DEVICE Operand solve_block(const Block& negated, const Pivots& pivots) {
 #if SPLIT
-    return desk->row_scales[SIDE * place() + block_row(h)];
+  return Operand::of(pivots.columns.solve(negated));
+#else
+  return Operand::of(plus_product(Block{}, Operand::of(negated), pivots.negated_inverse.load<true>()));
 #endif
-    return scale;
+}
+
+struct Worker : Rows {
+  Turn& turn;
+  int& factored;  // how many tiles this thread block has factored
+  const int p = warp_id();
+
+  Block under[BLOCKS];  // of the tile to solve
+  // Of the tile to factor. To even out the work, each warp but the first sums the products for four blocks of its
+  // row: the first, and the three before the diagonal, counted round. One above the diagonal stands for its mirror image.
+  Block diagonal, around[BLOCKS / 2];
+  DEVICE int column_of(int i) const { return i == 0 ? 0 : p > i ? p - i : p - i + BLOCKS - 1; }
+
+  DEVICE void fetch_diagonal_tile() {
+    diagonal = load_diagonal();
+    ROLLED for (int b = 0; b < p; ++b) fetch(shared().cell(p, b).unsolved, TILE * task.row + SIDE * b);
+    commit_copies();
   }
 
-  DEVICE float column_scale(bool of_diagonal_tile, int block, int c) const {
-#if SPLIT
-    return (of_diagonal_tile ? desk->row_scales : desk->column_scales)[SIDE * block + block_column(c)];
-#endif
-    return scale;
-  }
-
-  DEVICE bool has_row(int h) const { return WHOLE || first_row + block_row(h) < job.n; }
-
-  // A block left of the diagonal.
-  DEVICE Block load(int column) const {
-    Block out = {};
-    UNROLL for (int h = 0; h < 2; ++h) {
-      const float* from = job.a + origin + 2 * h * job.n + column;
-      if (!has_row(h)) continue;
-      if (ALIGNED) {
-        const float4 four = __ldcs(reinterpret_cast<const float4*>(from));
-        out.x[h][0] = four.x, out.x[h][1] = four.y, out.x[h][2] = four.z, out.x[h][3] = four.w;
-      } else {
-        UNROLL for (int c = 0; c < 4; ++c) out.x[h][c] = __ldg(from + c);
-      }
+  // Every block starts from A, and takes its products in the order of the columns. So equal entries get equal
+  // rounding errors, and a matrix of equal correlations stays definite about as long as in plain FP32.
+  DEVICE void take_diagonal_tile() {
+    const int left = TILE * task.row;
+    diagonal = scaled(diagonal, first);
+    await_copies<0>();
+    ROLLED for (int b = 0; b < p; ++b) {
+      StoredFloats& block = shared().cell(p, b).unsolved;
+      block.store(scaled(block.load(), left + SIDE * b));
     }
-    return out;
-  }
-
-  DEVICE Block load_diagonal() const {
-    const float* corner = job.a + (i64(task.matrix) * job.n + first_row) * job.n + first_row;
-    Block out;
-    EACH_ENTRY {
-      const int row = max(block_row(h), block_column(c)), column = min(block_row(h), block_column(c));
-      out.x[h][c] = WHOLE || first_row + row < job.n ? __ldg(corner + row * job.n + column) : 0.f;
+    meet_at(ALL_WORKERS, WORKERS);
+    UNROLL for (int i = 0; i < BLOCKS / 2; ++i) {
+      if (p == 0) around[i] = {};
+      else if (p > i) around[i] = shared().cell(p, column_of(i)).unsolved.load();
+      else around[i] = shared().cell(column_of(i), p).unsolved.load_transposed();
     }
-    return out;
-  }
-
-  DEVICE void store_row(float* to, int column, const float (&x)[4]) const {
-    if (ALIGNED) store_if(WHOLE || column < job.n, reinterpret_cast<float4*>(to), make_float4(x[0], x[1], x[2], x[3]));
-    else UNROLL for (int c = 0; c < 4; ++c) if (column + c < job.n) to[c] = x[c];
-  }
-
-  DEVICE void store(int column, Block block) const {
-    UNROLL for (int h = 0; h < 2; ++h) {
-      const float unscale = __int_as_float(0x7f000000 - __float_as_int(row_scale(h)));
-      UNROLL for (int c = 0; c < 4; ++c) block.x[h][c] *= unscale;
-      if (has_row(h)) store_row(job.l + origin + 2 * h * job.n + column, column + block_column(0), block.x[h]);
+    if (PANELS && job.first) {
+      add_product(diagonal, first);
+      UNROLL for (int i = 0; i < BLOCKS / 2; ++i) add_product(around[i], left + SIDE * column_of(i));
     }
   }
 
-  // This warp's 16 rows of a tile above or on the diagonal, from column `from` of the tile on.
-  DEVICE void store_zeros(int tile_row, int from) const {
-    const int row = TILE * tile_row + SIDE * place(), column = TILE * task.row + 4 * lane_id();
-    float* to = job.l + (i64(task.matrix) * job.n + row) * job.n + column;
-    if (4 * lane_id() >= from)
-      _Pragma("unroll 4") for (int i = 0; i < SIDE; ++i, to += job.n) store_row(to, column, {});
-  }
-
-  DEVICE void scale_loaded(Block& block, bool of_diagonal_tile, int index) {
-    EACH_ENTRY {
-      block.x[h][c] = block.x[h][c] * -row_scale(h) * column_scale(of_diagonal_tile, index, c);
-      norms[h] += fabsf(block.x[h][c]);
+  DEVICE void put_diagonal_tile_back() {
+    UNROLL for (int i = 0; i < BLOCKS / 2; ++i) {
+      if (p > i) shared().cell(p, column_of(i)).unsolved.store(around[i]);
+      else shared().cell(column_of(i), p).unsolved.store_transposed(around[i]);
     }
   }
 
-  template <bool FACTORS> DEVICE void load_tiles() {
-    const float corner = __ldg(job.a + i64(task.matrix) * job.n * job.n);
-    if (FACTORS) {
-      diagonal = load_diagonal();
-      UNROLL for (int b = 0; b < BLOCKS - 1; ++b) beside[b] = b < place() ? load(TILE * task.row + SIDE * b) : Block{};
-    }
-    if (!FACTORS || task.solves()) {
-      UNROLL for (int b = 0; b < BLOCKS; ++b) under[b] = load(TILE * task.column + SIDE * b);
-      store_zeros(task.column, 0);
-    }
-    scale = scale_for(corner);
-    if (FACTORS) {
-      scale_loaded(diagonal, true, place());
-      if (!WHOLE) EACH_ENTRY if (!has_row(h)) diagonal.x[h][c] = block_row(h) == block_column(c) ? -256.f : 0.f;
-      UNROLL for (int b = 0; b < BLOCKS - 1; ++b) scale_loaded(beside[b], true, b);
-    }
-    if (!FACTORS || task.solves()) UNROLL for (int b = 0; b < BLOCKS; ++b) scale_loaded(under[b], false, b);
+  DEVICE void take_tile_under() {
+    const int left = TILE * task.column;
+    UNROLL for (int b = 0; b < BLOCKS; ++b) under[b] = load(left + SIDE * b);
+    store_zeros(task.column, 0);
+    UNROLL for (int b = 0; b < BLOCKS; ++b) under[b] = scaled(under[b], left + SIDE * b);
+    if (PANELS && job.first) UNROLL for (int b = 0; b < BLOCKS; ++b) add_product(under[b], left + SIDE * b);
   }
 
   DEVICE const Stage& take_stage() {
@@ -1800,177 +1993,357 @@ struct Worker {
     return shared().stages[turn.stage];
   }
 
-  DEVICE void release_stage() { shared().empty[turn.stage].arrive(), turn.advance(); }
+  DEVICE void release_stage() { order_loads(), shared().empty[turn.stage].arrive(), turn.advance(); }
 
-  DEVICE void update_beside(const Operand& own, const Slab& slab) {
-    UNROLL for (int b = 0; b < BLOCKS - 1; ++b)
-      if (b < place()) beside[b] = plus_product(beside[b], own, slab.block[b].load());
+  DEVICE void update_around(const Operand& own, const Slab& slab) {
+    UNROLL for (int i = 0; i < BLOCKS / 2; ++i)
+      around[i] = plus_product(around[i], own, slab.block[column_of(i)].load());
   }
 
   template <bool FACTORS> DEVICE void apply_earlier_columns() {
-    ROLLED for (int slab = 0; slab < BLOCKS * task.column; slab += DEPTH) {
+    ROLLED for (int slab = BLOCKS * job.first; slab < BLOCKS * task.column; slab += DEPTH) {
       const auto& slabs = take_stage().slabs;
       UNROLL for (int d = 0; d < DEPTH; ++d) {
-        const Operand own = slabs.left[d].block[place()].load();
+        const Operand own = slabs.left[d].block[p].load();
         UNROLL for (int b = 0; b < BLOCKS; ++b) under[b] = plus_product(under[b], own, slabs.top[d].block[b].load());
-        if (FACTORS) diagonal = plus_product(diagonal, own, own), update_beside(own, slabs.left[d]);
+        if (FACTORS) diagonal = plus_product(diagonal, own, own), update_around(own, slabs.left[d]);
       }
       release_stage();
     }
   }
 
-  // X with X L^T = S. An inverse is not stable by itself, so the split way refines X once.
-  DEVICE static Operand solve(const Block& negated, const Packet& packet) {
-    const Operand inverse = packet.negated_inverse.load<true>();
-    const Operand x = Operand::of(plus_product(Block{}, Operand::of(negated), inverse));
-    if (!SPLIT) return x;
-    const Block residual = plus_product(negated, x, packet.diagonal.load<false>());
-    return Operand::of(plus_product(x.value(), Operand::of(residual), inverse));
-  }
-
-  // Stores a solved block in L, and measures what its rounding has left in L L^T - A.
-  DEVICE void finish(const Block& negated, const Operand& x, const Packet& packet, bool of_diagonal_tile, int step) {
-    store(TILE * (of_diagonal_tile ? task.row : task.column) + SIDE * step, x.value());
-#if !SPLIT
-    const Block residual = plus_product(negated, x, packet.diagonal.load<false>());
-    EACH_ENTRY residuals[h] += fabsf(residual.x[h][c]);
-    float sum[4];
-    UNROLL for (int c = 0; c < 4; ++c) sum[c] = fabsf(residual.x[0][c]) + fabsf(residual.x[1][c]);
-    const bool upper = lane_id() & 16, odd = lane_id() & 8;
-    UNROLL for (int c = 0; c < 2; ++c)
-      sum[c] = (upper ? sum[c + 2] : sum[c]) + __shfl_xor_sync(ALL_LANES, upper ? sum[c] : sum[c + 2], 16);
-    sum[0] = (odd ? sum[1] : sum[0]) + __shfl_xor_sync(ALL_LANES, odd ? sum[0] : sum[1], 8);
-    sum[0] += __shfl_xor_sync(ALL_LANES, sum[0], 4);
-    desk->columns[of_diagonal_tile][place()][SIDE * step + block_column(lane_id() >> 3)] = sum[0];
-#endif
-  }
-
-  // Moves the blocks up by one. Only the first `count` matter, but a condition on a product would cost more than it.
-  template <int N> DEVICE static void update(Block (&blocks)[N], const Operand& x, const Packet& packet, int count) {
-    Operand other = x;
-    UNROLL for (int b = 1; b < N; ++b) {
-      if (N == BLOCKS && UNROLLED && !SPLIT && b > count) break;
-      if (b <= count) other = packet.below[b - 1].load();
-      blocks[b - 1] = plus_product(blocks[b], x, other);
-    }
-  }
-
+  // Right-looking, 16 columns at a time, as the packets of the diagonal tile above arrive.
   template <bool FACTORS> DEVICE void solve_tile() {
     Slab* published = task.slabs(job, task.row) + BLOCKS * task.column;
-#if UNROLLED && !SPLIT
-    UNROLL
-#else
-    ROLLED
-#endif
-    for (int step = 0; step < BLOCKS; ++step) {
+    UNROLL for (int step = 0; step < BLOCKS; ++step) {
       const Packet& packet = take_stage().packet;
-      if (place() == 0) mark(job, task, 8 + step);
-      const Block negated = under[0];
-      const Operand x = solve(negated, packet);
-      if (FACTORS) shared().solved[step & 1].block[place()].store(x), diagonal = plus_product(diagonal, x, x);
-      published[step].block[place()].store(x);
-      if (step & 1) desk->stored[step / 2].arrive();
-      if (step + 1 < BLOCKS) update(under, x, packet, BLOCKS - 1 - step);
-      finish(negated, x, packet, false, step);
+      const Operand x = solve_block(under[step], packet.pivots);
+      if (FACTORS) shared().solved[step & 1].block[p].store(x), diagonal = plus_product(diagonal, x, x);
+      published[step].block[p].store(x);
+      if (step & 1) desk.stored[step / 2].arrive();
+      if (PANELS && !FACTORS && task.row >= job.last) store_halves(TILE * task.column + SIDE * step, x.part[0]);
+      UNROLL for (int b = step + 1; b < BLOCKS; ++b) under[b] = plus_product(under[b], x, packet.below[b - step - 1].load());
+      finish(under[step], x, packet.pivots, false, step);
       release_stage();
-      if (FACTORS) meet_at(ALL_WORKERS, WORKERS), update_beside(x, shared().solved[step & 1]);
+      if (FACTORS && step + 1 == BLOCKS && p == 0) pass_at(ALL_WORKERS, WORKERS);  // its pivots are due
+      else if (FACTORS) meet_at(ALL_WORKERS, WORKERS), update_around(x, shared().solved[step & 1]);
     }
   }
 
-  // A warp solves its blocks left of the diagonal as their packets appear, and then makes the next packet.
+  // Left-looking. A warp solves its blocks left of the diagonal as their pivots appear, and then makes the next pivots.
+  // Its last block is finished after that, as all the others wait for those.
   DEVICE void factor_tile() {
+    Shared& s = shared();
     Packet* published = task.packets(job, task.row);
     Operand x;
-    ROLLED for (int step = 0; step < place(); ++step) {
-      Packet& packet = shared().packet(step);
-      const int below = place() - step - 1;
-      meet_at(INVERSE_READY, BLOCKS - step);
-      x = solve(beside[0], packet);
-      diagonal = plus_product(diagonal, x, x);
-      packet.below[below].store(x), published[step].below[below].store(x);
-      shared().column_solved[step].arrive();
-      if (below == 0) break;
-      shared().column_solved[step].await(factored);
-      const Block negated = beside[0];
-      update(beside, x, packet, below);
-      finish(negated, x, packet, true, step);
+    Block negated;
+    if (p > 0) {
+      negated = s.cell(p, 0).unsolved.load();
+      ROLLED for (int step = 0;; ++step) {
+        meet_at(PIVOTS_READY, BLOCKS - step);
+        x = solve_block(negated, s.pivots[step]);
+        diagonal = plus_product(diagonal, x, x);
+        s.cell(p, step).solved.store(x), published[step].below[p - step - 1].store(x);
+        s.column_solved[step].arrive();
+        if (step + 1 == p) break;
+        Block next = s.cell(p, step + 1).unsolved.load();
+        ROLLED for (int j = 0; j < step; ++j)
+          next = plus_product(next, s.cell(p, j).solved.load(), s.cell(step + 1, j).solved.load());
+        s.column_solved[step].await(factored);
+        next = plus_product(next, x, s.cell(step + 1, step).solved.load());
+        finish(negated, x, s.pivots[step], true, step);
+        negated = next;
+      }
     }
-
-    const int step = place();
-    Packet& packet = shared().packet(step);
-    mark(job, task, 16 + step);
-    float row[SIDE];
-    shared().board.to_rows(row, diagonal);
-    const float least_pivot = eliminate<SPLIT>(row, shared().board);
-    packet.negated_inverse.store(lane_id() >= SIDE, row);
-    if (!SPLIT) pass_at(INVERSE_READY, BLOCKS - step);
-    mark(job, task, 24 + step);
-    published[step].negated_inverse.store(lane_id() >= SIDE, row);
-    if (step > 0) shared().column_solved[step - 1].await(factored);
-    tidy(row, least_pivot);
-    packet.diagonal.store(lane_id() < SIDE, row);
-    if (SPLIT) pass_at(INVERSE_READY, BLOCKS - step);
-    published[step].diagonal.store(lane_id() < SIDE, row);
-    shared().column_solved[step].arrive();
-    if (step == BLOCKS - 3) shared().nearly_factored.arrive();
-    shared().column_solved[step].await(factored);
-    if (task.row + 1 < job.tiles) announce(task.progress(job, task.row), BLOCKS * task.row + step + 1);
-    mark(job, task, 40 + step);
-
-    const Rounded<2> factor = packet.diagonal.load<false>();
-    store(first_row, factor.value());
-    if (step > 0) finish(beside[0], x, shared().packet(step - 1), true, step - 1);
-    const Block residual = plus_product(diagonal, factor, factor);
-    EACH_ENTRY residuals[h] += fabsf(residual.x[h][c]);
-    if (WHOLE || first_row + SIDE < job.n) store_zeros(task.row, SIDE * (step + 1));
+    make_pivots(s.pivots[p], published[p].pivots);
+    const Rounded<2> factor = s.pivots[p].diagonal.load<false>();
+    store(first, factor.value());
+    if (p > 0) finish(negated, x, s.pivots[p - 1], true, p - 1);
+    count_along(plus_product(diagonal, factor, factor));
+    if (WHOLE || first + SIDE < job.n) store_zeros(task.row, SIDE * (p + 1));
     ++factored;
   }
 
-  DEVICE void report(float* to, const float (&shares)[2]) {
-    const bool odd = lane_id() & 1;
-    float sum = (odd ? shares[1] : shares[0]) + __shfl_xor_sync(ALL_LANES, odd ? shares[0] : shares[1], 1);
-    to[SIDE * place() + block_row(odd)] = sum + __shfl_xor_sync(ALL_LANES, sum, 2);
+  DEVICE void make_pivots(Pivots& own, Pivots& published) {
+    Shared& s = shared();
+    float row[SIDE];
+    s.board.to_rows(row, diagonal);
+#if SPLIT
+    const float least_pivot = own.columns.factor(row);
+    pass_at(PIVOTS_READY, BLOCKS - p);
+    own.columns.copy_to(published.columns);
+#else
+    const float least_pivot = eliminate(row, s.board);
+    own.negated_inverse.store(lane_id() >= SIDE, row);
+    pass_at(PIVOTS_READY, BLOCKS - p);
+    published.negated_inverse.store(lane_id() >= SIDE, row);
+#endif
+    tidy(row, least_pivot);
+    published.diagonal.store(lane_id() < SIDE, row), own.diagonal.store(lane_id() < SIDE, row);
+    if (p > 0) s.column_solved[p - 1].await(factored);
+    s.column_solved[p].arrive();
+    if (p == BLOCKS - 3) s.nearly_factored.arrive();
+    s.column_solved[p].await(factored);
+    if (task.row + 1 < job.tiles) announce(task.progress(job, task.row), BLOCKS * task.row + p + 1);
   }
 
   template <bool FACTORS> DEVICE void work() {
-    if (place() == 0) mark(job, task, 1);
-    load_tiles<FACTORS>();
+    const bool solves = !FACTORS || task.solves();
+    if (FACTORS) fetch_diagonal_tile();
+    if (solves) take_tile_under();
+    if (FACTORS) take_diagonal_tile();
 #if !SPLIT
-    report(desk->norms, norms);
+    report(desk.norms, norms);
 #endif
-    if (place() == 0) mark(job, task, 2);
-    if (!FACTORS || task.solves()) {
-      apply_earlier_columns<FACTORS>();
-      if (place() == 0) mark(job, task, 3);
-      solve_tile<FACTORS>();
-    }
-    if (place() == 0) mark(job, task, 4);
+    if (solves) apply_earlier_columns<FACTORS>(), solve_tile<FACTORS>();
+    if (FACTORS && p > 0) put_diagonal_tile_back();
     if (FACTORS) factor_tile();
 #if !SPLIT
-    report(desk->rows, residuals);
+    report(desk.rows, residuals);
 #endif
-    if (place() == 7) mark(job, task, 5);
-    desk->done.arrive();
+    desk.done.arrive();
     if (FACTORS) meet_at(ALL_WORKERS, WORKERS);
   }
-
-  DEVICE void run() {
-    for (int count = 0;; ++count) {
-      desk = shared().desks + (count & 1);
-      desk->ready.await(count / 2);
-      task = desk->task;
-      if (!task.exists()) return;
-      first_row = TILE * task.row + SIDE * place();
-      origin = (i64(task.matrix) * job.n + first_row + block_row(0)) * job.n + block_column(0);
-      residuals[0] = residuals[1] = norms[0] = norms[1] = 0.f;
-      if (task.factors()) work<true>();
-      else work<false>();
-    }
-  }
 };
+
+DEVICE void run_worker(const BlockedJob& job) {
+  Turn turn;
+  for (int count = 0, factored = 0;; ++count) {
+    Desk& desk = shared().desks[count & 1];
+    desk.ready.await(count / 2);
+    // After a shuffle the compiler knows that all lanes agree, and keeps these out of the lanes' own registers.
+    const Task task = {from_lane(desk.task.matrix, 0), from_lane(desk.task.row, 0), from_lane(desk.task.column, 0)};
+    if (!task.exists()) return;
+    Worker worker{{job, desk, task}, turn, factored};
+    if (task.factors(job)) worker.work<true>();
+    else worker.work<false>();
+  }
+}
 """,
 }
 SOURCES = HEADERS | _OWN
+
+
+# ====================================================================================================
+# kernel_runtime/extension.py
+# Builds a Python extension in C++ against torch, for a caller whose steps in Python would take too long.
+# ====================================================================================================
+
+_BUILD_SECONDS = 60
+
+
+def _build_command(file: str, flags: Sequence[str]) -> list[str]:
+    root = Path(torch.__file__).parent
+    return [
+        *shlex.split(os.environ.get("CXX") or "c++"),
+        *("-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", file, "-o", "out.so", *flags),
+        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
+        *(f"-I{folder}" for folder in (root / "include", sysconfig.get_path("include"))),
+        f"-L{root / 'lib'}",
+        *(f"-l{name}" for name in ("c10", "torch_cpu", "torch_python")),
+    ]
+
+
+def build_extension(file: str, sources: Sources, flags: Sequence[str] = ()) -> bytes:
+    """The shared library, from the cache if it is there. Raises OSError if it cannot be built."""
+    command, files = _build_command(file, flags), reached(file, sources)
+    recipe = files, command, torch.__version__, torch.version.git_version, sysconfig.get_config_var("SOABI")
+    return cached_code(recipe, lambda: _run_compiler(command, files), file)
+
+
+def _run_compiler(command: list[str], files: Sources) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in files.items():
+            Path(folder, name).write_text(text, encoding="utf-8")
+        try:
+            done = subprocess.run(command, cwd=folder, capture_output=True, timeout=_BUILD_SECONDS)
+        except subprocess.TimeoutExpired as error:
+            raise OSError(str(error)) from None
+        if done.returncode:
+            raise OSError(f"{command[0]} failed: {done.stderr.decode(errors='replace')[:500]}")
+        return Path(folder, "out.so").read_bytes()
+
+
+def load_extension(name: str, code: bytes) -> ModuleType:
+    """`code` is a shared library that defines PyInit_NAME."""
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, f"{name}.so")
+        library.write_bytes(code)
+        spec = importlib.util.spec_from_file_location(name, library)
+        assert spec
+        return importlib.util.module_from_spec(spec)
+
+
+# ====================================================================================================
+# kernel/caller.py
+# Runs a `Chain` from C++. With cold caches, Python takes longer than most of these kernels.
+#
+# The extension, cuda/caller.cpp, is built at first use. Where that fails, the calls stay in Python.
+# ====================================================================================================
+
+_MOST_PLANS, _MOST_LAUNCHES, _JOB_BYTES = 32, 3, 128
+
+
+class Plan(ctypes.Structure):
+    """See cuda/caller.cpp."""
+
+    _fields_ = (
+        *fields_of(ctypes.c_longlong, "batch n scratch_bytes"),
+        *fields_of(ctypes.c_int, "device count"),
+        ("senders", ctypes.c_void_p * _MOST_LAUNCHES),
+        ("functions", ctypes.c_void_p * _MOST_LAUNCHES),
+        ("configs", LaunchConfig * _MOST_LAUNCHES),
+        ("job", ctypes.c_ubyte * _JOB_BYTES),
+    )
+
+
+def _plan_of(chain: Chain, index: int) -> bytes:
+    plan = Plan(chain.job.batch, chain.job.n, 4 * chain.scratch_words, index, len(chain.launches))
+    plan.job[: ctypes.sizeof(chain.job)] = bytes(chain.job)
+    for i, launch in enumerate(chain.launches):
+        plan.senders[i], plan.functions[i] = launch.kernel.addresses
+        plan.configs[i] = launch.config
+    return bytes(plan)
+
+
+@functools.cache
+def caller_extension(kind: str = "cuda") -> ModuleType | None:
+    sources = {"caller.cpp": SOURCES["caller.cpp"] + layout_assertions(LaunchConfig, Plan)}
+    try:
+        code = build_extension("caller.cpp", sources, [f"-DDEVICE_TYPE=k{kind.upper()}"])
+        return load_extension("cholesky_caller", code)
+    except (OSError, ImportError, ValueError) as error:
+        warnings.warn(f"Calls will be slower, without their C++ caller: {error}", stacklevel=2)
+        return None
+
+
+class Caller:
+    """`factor(a)` gives None unless `a` is a plain contiguous tensor of a shape that it has learnt."""
+
+    def __init__(self) -> None:
+        self.factor: Callable[[torch.Tensor], torch.Tensor | None] = lambda a: None
+        self._plans: dict[Chain, bytes] = {}  # the newest first
+
+    def learn(self, where: torch.device, chain: Chain) -> None:
+        if chain not in self._plans and (extension := caller_extension(where.type)):
+            plan = _plan_of(chain, -1 if where.index is None else where.index)
+            self._plans = dict([(chain, plan), *self._plans.items()][:_MOST_PLANS])
+            self.factor = extension.bind(b"".join(self._plans.values()))
+
+
+# ====================================================================================================
+# kernel/blocked.py
+# The routes above n = 128: an FP16 attempt that measures its residual, and a redo where it is large.
+# ====================================================================================================
+
+_TILE, _BLOCK_BYTES, _STAGE_BYTES = 128, 512, 16384
+_MOST_STAGES = 4  # more would take from L1, which holds the loads in flight
+_GROUP = 24  # matrices that advance together, if there are more tasks than SMs
+
+
+class BlockedJob(ctypes.Structure):
+    """See cuda/tile_job.cuh."""
+
+    _fields_ = (
+        *fields_of(ctypes.c_void_p, "a l scratch halves products"),
+        *fields_of(ctypes.c_longlong, "redo_at sums_at verdicts_at packets_at slabs_at"),
+        *fields_of(ctypes.c_int, "batch n tiles group first last"),
+        ("residual_unit", ctypes.c_float),
+    )
+
+
+def residual_limit(n: int) -> float:
+    """The contest's tolerance, less a tenth. The cap keeps a clearly indefinite matrix from passing."""
+    return min(0.9 * 20 * n * 2.0**-23, 1e-3)
+
+
+def _blocked_kernel(device: Device, n: int, split: bool, panels: bool) -> Kernel:
+    fixed = (67 if split else 72) * 1024
+    stages = min((device.shared_per_block - fixed) // _STAGE_BYTES, _MOST_STAGES)
+    defines = {"SPLIT": split, "WHOLE": n % _TILE == 0, "ALIGNED": n % 4 == 0, "PANELS": panels}
+    sizes = {"WARPS": 10, "STAGES": stages, "SHARED_BYTES": fixed + stages * _STAGE_BYTES}
+    return device.kernel("blocked.cu", "blocked", {k: int(v) for k, v in defines.items()} | sizes, BlockedJob)
+
+
+def _job_and_launches(
+    device: Device, batch: int, n: int, panels: bool
+) -> tuple[BlockedJob, list[Launch], int]:
+    """The argument, the launches that clear, attempt and redo, and the words of scratch."""
+    tiles = -(-n // _TILE)
+    under = tiles * (tiles - 1) // 2
+    tasks = batch * (under + 1)
+    job = BlockedJob(batch=batch, n=n, tiles=tiles, last=tiles, residual_unit=4 / residual_limit(n))
+    job.group = batch if tasks <= device.sm_count else min(batch, _GROUP)
+    counters = 4 * (tiles + 32 + batch * tiles)
+    sizes = [counters, counters, 8 * batch * tiles * _TILE, 8 * batch]
+    sizes += [batch * tiles * 8 * 18 * _BLOCK_BYTES, batch * under * 8 * 16 * _BLOCK_BYTES]
+    *starts, end = accumulate(size + -size % 512 for size in sizes)
+    job.redo_at, job.sums_at, job.verdicts_at, job.packets_at, job.slabs_at = starts
+    clear = device.kernel("blocked_clear.cu", "blocked_clear", {"WARPS": 16}, BlockedJob)
+    launches = [
+        Launch(clear, min(-(-job.packets_at // 32768), device.sm_count)),
+        Launch(_blocked_kernel(device, n, False, panels), min(tasks, device.sm_count)),
+        Launch(_blocked_kernel(device, n, True, False), min(tasks, device.sm_count)),
+    ]
+    return job, launches, end // 4
+
+
+def blocked_chain(device: Device, batch: int, n: int) -> Chain:
+    return Chain(device, *_job_and_launches(device, batch, n, panels=False))
+
+
+class PanelChain(Chain):
+    """The attempt is a launch for each panel of `width` tiles, after a library product of those before."""
+
+    def __init__(self, device: Device, batch: int, n: int, width: int) -> None:
+        super().__init__(device, *_job_and_launches(device, batch, n, panels=True))
+        self._width = width
+
+    def enqueue(self, a: torch.Tensor) -> None:
+        job, (clear, attempt, redo) = self.job, self.launches
+        halves = a.new_empty((job.batch, _TILE * job.tiles, _TILE * job.tiles), dtype=torch.float16)
+        job.halves = halves.data_ptr()
+        clear(job)
+        for first in range(0, job.tiles, self._width):
+            job.first, job.last = first, min(first + self._width, job.tiles)
+            if first:
+                left = halves[:, _TILE * first :, : _TILE * first]
+                products = torch.bmm(left, left[:, : _TILE * self._width].mT, out_dtype=torch.float32)
+                job.products = products.data_ptr()
+            attempt(job)
+        job.first = 0
+        redo(job)
+
+
+# ====================================================================================================
+# kernel/small.py
+# The route for n up to 128: one launch, of cuda/small_rows.cu up to 32 and of cuda/small_tiles.cu above.
+# ====================================================================================================
+
+SIDES = 32, 64, 128
+
+# For each side: a thread block's warps, the blocks on an SM, and the tiles that a warp updates together.
+_TILE_SHAPES = {64: (2, 8, 2), 128: (8, 2, 4)}
+
+
+class SmallJob(ctypes.Structure):
+    """See cuda/small_panel.cuh."""
+
+    _fields_ = (*fields_of(ctypes.c_void_p, "a l scratch"), *fields_of(ctypes.c_int, "batch n"))
+
+
+def small_chain(device: Device, batch: int, n: int) -> Chain:
+    side = min(side for side in SIDES if side >= n)
+    defines = {"SIDE": side, "WHOLE": int(n == side)}
+    if side in _TILE_SHAPES:
+        warps, resident, group = _TILE_SHAPES[side]
+        defines |= {"WARPS": warps, "RESIDENT": resident, "GROUP": group}
+        defines["SHARED_BYTES"] = 32 * side + 128 * (side + 8 * group + 2)
+        launch = Launch(device.kernel("small_tiles.cu", "small_tiles", defines, SmallJob), batch)
+    else:
+        defines |= {"WARPS": 1, "SHARED_BYTES": 16 * (side * (side + 4) + 4)}
+        launch = Launch(device.kernel("small_rows.cu", "small_rows", defines, SmallJob), -(-batch // 4))
+    return Chain(device, SmallJob(batch=batch, n=n), [launch])
 
 
 # ====================================================================================================
@@ -1978,15 +2351,16 @@ SOURCES = HEADERS | _OWN
 # Chooses a GPU route from the sizes alone. Whatever depends on the data is decided on the device.
 # ====================================================================================================
 
-class Route(Protocol):
-    def factor(self, a: torch.Tensor, queue: int) -> torch.Tensor:
-        """`a` is contiguous, and aligned to 16 bytes."""
+_MOST_IN_ONE_LAUNCH = 8192  # above this n, cuBLAS's faster products pay for the further launches
+_PANEL_TILES = 8
 
 
-def make_route(device: Device, batch: int, n: int) -> Route:
+def make_route(device: Device, batch: int, n: int) -> Chain:
     if n <= SIDES[-1]:
-        return SmallRoute(device, batch, n)
-    return BlockedRoute(device, batch, n)
+        return small_chain(device, batch, n)
+    if n <= _MOST_IN_ONE_LAUNCH:
+        return blocked_chain(device, batch, n)
+    return PanelChain(device, batch, n, _PANEL_TILES)
 
 
 @functools.cache
@@ -1995,11 +2369,9 @@ def gpu(index: int) -> Gpu:
 
 
 @functools.lru_cache(maxsize=256)
-def gpu_route(index: int, shape: tuple[int, ...]) -> Route:
+def gpu_route(index: int, batch: int, n: int) -> Chain:
     """A route holds sizes and compiled code, and nothing of any input."""
-    if len(shape) != 3 or shape[1] != shape[2]:
-        raise ValueError(f"Expected a tensor of shape (batch, n, n), not {list(shape)}.")
-    return make_route(gpu(index), shape[0], shape[1])
+    return make_route(gpu(index), batch, n)
 
 
 # ====================================================================================================
@@ -2082,22 +2454,27 @@ def fill_cache(
 # The contest's entry point.
 # ====================================================================================================
 
-_CONTEST_SHAPES = (
-    *((1, 32768), (1, 16384), (1, 8192), (2, 4096), (1, 4096), (8, 2048), (2, 2048), (1, 2048), (60, 1024)),
-    *((4, 1024), (2, 1024), (640, 512), (16, 512), (4, 512), (64, 256), (8, 256)),
-    *((256, 128), (1024, 64), (4096, 32), (1, 100), (1, 50), (1, 20)),
-)
+_CONTEST_SIZES = 16384, 256, 128, 64, 32  # one n for each build that the contest's cases use
+_OTHER_SIZES = 9001, 9000, 201, 200, 100, 50, 20
+_CALLER = Caller()
 
 
 def custom_kernel(data: torch.Tensor) -> torch.Tensor:
     """The lower factors of a (batch, n, n) FP32 tensor. One that cannot be factored comes back with NaN."""
+    if (lower := _CALLER.factor(data)) is not None:
+        return lower
     if data.dtype is not torch.float32:
         raise TypeError(f"Expected a float32 tensor, not {data.dtype}.")
+    if data.ndim != 3 or data.shape[1] != data.shape[2]:
+        raise ValueError(f"Expected a tensor of shape (batch, n, n), not {list(data.shape)}.")
     if not (data.is_cuda and data.numel()):
         return _cpu_cholesky(data)
     if not data.is_contiguous() or data.data_ptr() % 16 or data.is_neg():
         data = data.clone(memory_format=torch.contiguous_format)
-    return gpu_route(data.get_device(), data.shape).factor(data, 0)
+    route = gpu_route(data.get_device(), *data.shape[:2])
+    if type(route) is Chain:  # others do more than launch
+        _CALLER.learn(data.device, route)
+    return route.factor(data)
 
 
 def _cpu_cholesky(data: torch.Tensor) -> torch.Tensor:
@@ -2106,9 +2483,14 @@ def _cpu_cholesky(data: torch.Tensor) -> torch.Tensor:
 
 
 def ask_for_contest_kernels(device: Device) -> None:
-    for batch, n in _CONTEST_SHAPES:
-        make_route(device, batch, n)
+    for n in _CONTEST_SIZES:
+        make_route(device, 1, n)
+
+
+def ask_for_every_kernel(device: Device) -> None:
+    for n in _OTHER_SIZES + _CONTEST_SIZES:
+        make_route(device, 1, n)
 
 
 if __name__ == "__main__":
-    fill_cache(SOURCES, ask_for_contest_kernels, ask_for_contest_kernels)
+    fill_cache(SOURCES, ask_for_contest_kernels, ask_for_every_kernel, caller_extension)

@@ -1,0 +1,1 @@
+"""Batched Cholesky factorisation. ../kernel_notes.md explains the design."""

@@ -1,26 +1,24 @@
 """Chooses a GPU route from the sizes alone. Whatever depends on the data is decided on the device."""
 
 import functools
-from typing import Protocol
 
-import torch
-
-from kernel.blocked import BlockedRoute
-from kernel.small import SIDES, SmallRoute
+from kernel.blocked import PanelChain, blocked_chain
+from kernel.chain import Chain
+from kernel.small import SIDES, small_chain
 from kernel.sources import SOURCES
 from kernel_runtime.device import Device
 from kernel_runtime.driver import Gpu
 
-
-class Route(Protocol):
-    def factor(self, a: torch.Tensor, queue: int) -> torch.Tensor:
-        """`a` is contiguous, and aligned to 16 bytes."""
+_MOST_IN_ONE_LAUNCH = 8192  # above this n, cuBLAS's faster products pay for the further launches
+_PANEL_TILES = 8
 
 
-def make_route(device: Device, batch: int, n: int) -> Route:
+def make_route(device: Device, batch: int, n: int) -> Chain:
     if n <= SIDES[-1]:
-        return SmallRoute(device, batch, n)
-    return BlockedRoute(device, batch, n)
+        return small_chain(device, batch, n)
+    if n <= _MOST_IN_ONE_LAUNCH:
+        return blocked_chain(device, batch, n)
+    return PanelChain(device, batch, n, _PANEL_TILES)
 
 
 @functools.cache
@@ -29,8 +27,6 @@ def gpu(index: int) -> Gpu:
 
 
 @functools.lru_cache(maxsize=256)
-def gpu_route(index: int, shape: tuple[int, ...]) -> Route:
+def gpu_route(index: int, batch: int, n: int) -> Chain:
     """A route holds sizes and compiled code, and nothing of any input."""
-    if len(shape) != 3 or shape[1] != shape[2]:
-        raise ValueError(f"Expected a tensor of shape (batch, n, n), not {list(shape)}.")
-    return make_route(gpu(index), shape[0], shape[1])
+    return make_route(gpu(index), batch, n)

@@ -2,41 +2,30 @@
 
 import ctypes
 
-import torch
-
-from kernel_runtime.device import Device, Kernel, fields_of, row_major
+from kernel.chain import Chain, Launch
+from kernel_runtime.device import Device, fields_of
 
 SIDES = 32, 64, 128
+
+# For each side: a thread block's warps, the blocks on an SM, and the tiles that a warp updates together.
+_TILE_SHAPES = {64: (2, 8, 2), 128: (8, 2, 4)}
 
 
 class SmallJob(ctypes.Structure):
     """See cuda/small_panel.cuh."""
 
-    _fields_ = (*fields_of(ctypes.c_void_p, "a l"), *fields_of(ctypes.c_int, "batch n"))
+    _fields_ = (*fields_of(ctypes.c_void_p, "a l scratch"), *fields_of(ctypes.c_int, "batch n"))
 
 
-def small_kernel(device: Device, side: int, whole: bool, **tuning: int) -> tuple[Kernel, int]:
-    """The kernel, and how many matrices one of its thread blocks takes."""
-    defines = {"SIDE": side, "WHOLE": int(whole)}
-    if side == 32:
-        defines |= {"WARPS": 1} | tuning
-        matrices = 4 * defines["WARPS"]
-        defines["SHARED_BYTES"] = matrices * 4 * (side * (side + 4) + 4)
-        return device.kernel("small_rows.cu", "small_rows", defines, SmallJob), matrices
-    defines |= {"WARPS": 2, "RESIDENT": 8, "GROUP": 2} if side == 64 else {"WARPS": 8, "RESIDENT": 2, "GROUP": 4}
-    defines |= {"ZEROS": 0} | tuning
-    defines["SHARED_BYTES"] = 32 * side + 128 * (side + 8 * defines["GROUP"] + 2)
-    return device.kernel("small_tiles.cu", "small_tiles", defines, SmallJob), 1
-
-
-class SmallRoute:
-    def __init__(self, device: Device, batch: int, n: int, **tuning: int) -> None:
-        side = min(side for side in SIDES if side >= n)
-        self._kernel, matrices = small_kernel(device, side, n == side, **tuning)
-        self._blocks = -(-batch // matrices)
-        self._empty, self._layout, self._sizes = device.empty, row_major(batch, n, n), (batch, n)
-
-    def factor(self, a: torch.Tensor, queue: int) -> torch.Tensor:
-        out = self._empty(*self._layout)
-        self._kernel.launch(self._blocks, queue, SmallJob(a.data_ptr(), out.data_ptr(), *self._sizes))
-        return out
+def small_chain(device: Device, batch: int, n: int) -> Chain:
+    side = min(side for side in SIDES if side >= n)
+    defines = {"SIDE": side, "WHOLE": int(n == side)}
+    if side in _TILE_SHAPES:
+        warps, resident, group = _TILE_SHAPES[side]
+        defines |= {"WARPS": warps, "RESIDENT": resident, "GROUP": group}
+        defines["SHARED_BYTES"] = 32 * side + 128 * (side + 8 * group + 2)
+        launch = Launch(device.kernel("small_tiles.cu", "small_tiles", defines, SmallJob), batch)
+    else:
+        defines |= {"WARPS": 1, "SHARED_BYTES": 16 * (side * (side + 4) + 4)}
+        launch = Launch(device.kernel("small_rows.cu", "small_rows", defines, SmallJob), -(-batch // 4))
+    return Chain(device, SmallJob(batch=batch, n=n), [launch])

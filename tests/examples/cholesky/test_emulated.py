@@ -20,7 +20,7 @@ class Card(Emulator):
 
 
 def factor(a, **sizes):
-    return kernel.make_route(Card(**sizes), *a.shape[:2]).factor(a, 0)
+    return kernel.make_route(Card(**sizes), *a.shape[:2]).factor(a)
 
 
 def share(a, lower):
@@ -50,6 +50,10 @@ def test_precision_follows_each_matrix_and_not_its_neighbours():
     assert torch.equal(lower[:1], factor(easy, sm_count=1))
 
 
+def test_equal_correlations_survive_with_a_jitter_near_the_rounding():
+    assert not any(declined(factor(draw("constant", 6.5, batch=3, n=256))))
+
+
 @pytest.mark.parametrize("scale", [1e-30, 1e30])
 def test_an_extreme_scale_needs_no_redo(scale):
     a = draw("dense", 2, batch=1, n=256, scale=scale)
@@ -57,7 +61,29 @@ def test_an_extreme_scale_needs_no_redo(scale):
 
 
 @soak
-def test_groups_of_matrices_take_turns_on_a_card_with_little_shared_memory():
+def test_groups_of_matrices_take_turns_on_a_card_with_one_stage(monkeypatch):
+    monkeypatch.setattr(kernel, "_GROUP", 2)
     a = with_bad_neighbours(384)
-    in_groups = kernel.BlockedRoute(Card(shared_kib=100), 5, 384, group=2).factor(a, 0)
-    assert torch.equal(in_groups.nan_to_num(), factor(a).nan_to_num())
+    assert torch.equal(factor(a, shared_kib=100).nan_to_num(), factor(a).nan_to_num())
+
+
+@soak
+@pytest.mark.parametrize(("n", "width"), [(640, 2), (601, 1)])
+def test_panels_take_the_librarys_products(monkeypatch, n, width):
+    monkeypatch.setattr(torch, "bmm", lambda a, b, out_dtype: a.to(out_dtype) @ b.to(out_dtype))  # GPU only
+    a = torch.cat([draw("dense", 2, batch=1, n=n), draw("lowrank", 5, batch=1, n=n)])
+    lower = kernel.PanelChain(Card(), 2, n, width).factor(a)
+    assert share(a[:1], lower[:1]) > 0.1 > share(a[1:], lower[1:]) and not any(declined(lower))
+
+
+@soak
+def test_the_caller_in_cpp_makes_the_same_calls_and_leaves_other_tensors_to_python():
+    caller, inputs = kernel.Caller(), [draw("dense", 2, batch=2, n=n) for n in (32, 256)]
+    for a in inputs:
+        assert caller.factor(a) is None
+        caller.learn(a.device, kernel.make_route(Card(), *a.shape[:2]))
+    for a in inputs:
+        assert torch.equal(caller.factor(a), factor(a))
+        offset = torch.empty(a.numel() + 1)[1:].view_as(a)
+        for other in a.mT, a[:1], a[0], a.double(), offset, torch._neg_view(a), a.to_sparse(), None:
+            assert caller.factor(other) is None

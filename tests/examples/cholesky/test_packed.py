@@ -23,23 +23,31 @@ def test_the_cpu_declines_as_the_gpu_does():
     assert kernel.custom_kernel(torch.empty(0, 5, 5)).shape == (0, 5, 5)
 
 
-def test_other_dtypes_are_refused():
+def test_other_dtypes_and_shapes_are_refused():
     with pytest.raises(TypeError, match="float32"):
         kernel.custom_kernel(torch.eye(3).double()[None])
+    for shape in (3, 3), (1, 3, 4):
+        with pytest.raises(ValueError, match=r"\(batch, n, n\)"):
+            kernel.custom_kernel(torch.ones(shape))
 
 
 @pytest.mark.parametrize("architecture", ["sm_90", "sm_100"])
 def test_the_warm_up_covers_the_cases(architecture):
-    def ask_for_each_case(device):
-        for case in problem.TESTS + problem.BENCHMARKS:
-            kernel.make_route(device, case["batch"], case["n"])
+    def ask_for(cases):
+        shapes = {(case["batch"], case["n"]) for case in cases}
+        return lambda device: [kernel.make_route(device, *shape) for shape in shapes]
 
-    ready = builds(architecture, kernel.ask_for_contest_kernels)
-    assert all(build in ready for build in builds(architecture, ask_for_each_case))
+    for warm_up, cases in [
+        (kernel.ask_for_contest_kernels, problem.TESTS + problem.BENCHMARKS),
+        (kernel.ask_for_every_kernel, problem.GATE),
+    ]:
+        ready = builds(architecture, warm_up)
+        assert all(build in ready for build in builds(architecture, ask_for(cases)))
 
 
 @pytest.mark.soak
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_86", "sm_90", "sm_100"])
-def test_the_contests_builds_compile(architecture):
+def test_the_contests_builds_compile_without_a_warning(architecture):
     for build in builds(architecture, kernel.ask_for_contest_kernels):
-        assert kernel.compile_cubin(build.file, build.options, sources=build.sources)[0]
+        cubin, log = kernel.compile_cubin(build.file, build.options, sources=build.sources)
+        assert cubin and not log

@@ -9,7 +9,7 @@ DEVICE bool all_attempts_stand(const BlockedJob& job) {
   return __syncthreads_and(stand);
 }
 
-DEVICE void set_up_signals() {
+DEVICE void set_up_shared() {
   Shared& s = shared();
   const int lane = lane_id();
   if (warp_id() == 0 && lane < STAGES) s.full[lane].expect(1), s.empty[lane].expect(WORKERS);
@@ -23,10 +23,10 @@ DEVICE void set_up_signals() {
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, 1) blocked(const __grid_constant__ BlockedJob job) {
   hold_ids();
-  set_up_signals();
+  set_up_shared();
   await_kernel_ahead();
   if (SPLIT && all_attempts_stand(job)) return;
   if (warp_id() == FETCHER) Fetcher{job}.run();
   else if (warp_id() == CLERK) run_clerk(job);
-  else Worker{job}.run();
+  else run_worker(job);
 }

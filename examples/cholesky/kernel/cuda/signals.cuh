@@ -2,13 +2,14 @@
 #pragma once
 #include "ptx.cuh"
 
-#ifndef BULK
 #define BULK (__CUDA_ARCH__ >= 900)
-#endif
 
 // A named barrier, from 1 to 15, for a number of warps. Those that only `pass` it do not wait.
 DEVICE void meet_at(int barrier, int warps) { asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory"); }
 DEVICE void pass_at(int barrier, int warps) { asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory"); }
+
+// Has `x` worked out by here. The optimiser would put a sum off until it is used, and keep all its terms.
+DEVICE void settle(float& x) { asm volatile("" : "+f"(x)); }
 
 // An mbarrier. A round ends when all its warps have arrived, and nobody may fall two rounds behind.
 struct Signal {
@@ -70,23 +71,16 @@ DEVICE void order_fetches() {
 #endif
 }
 
+// Between a thread's loads from shared memory and the signal that lets a `fetch` overwrite it. The signal alone does not
+// order them: on an H100 the copy can overtake a load that waits behind stores.
+DEVICE void order_loads() {
+#if BULK
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
 // Lane 0 raises a counter, once all that the warp has written or waited for can be seen.
 DEVICE void announce(u32* p, u32 count) {
   __syncwarp();
   if (lane_id() == 0) asm volatile("red.release.gpu.global.max.u32 [%0], %1;" ::"l"(p), "r"(count) : "memory");
-}
-
-// Asks for a multiple of 16 aligned bytes in L2.
-DEVICE void prefetch_bytes(const void* p, int bytes) {
-#if BULK
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(p), "r"(bytes));
-#else
-  for (int at = 0; at < bytes; at += 128) prefetch((const char*)p + at);
-#endif
-}
-
-DEVICE u32 nanoseconds() {
-  u32 now;
-  asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(now));
-  return now;
 }

@@ -8,6 +8,7 @@
 struct SmallJob {
   const float* a;
   float* l;
+  void* scratch;  // not used
   int batch, n;
 };
 
@@ -25,11 +26,7 @@ struct Corner {
   DEVICE Corner(const float* rows, int pitch) {
     UNROLL for (int i = 0; i < WIDTH; ++i) load_floats(l[i], rows + i * pitch);
     UNROLL for (int j = 0; j < WIDTH; ++j) {
-#ifdef FTZ
-      l[j][j] = reciprocal_root(l[j][j]);
-#else
       l[j][j] = rsqrtf(l[j][j]);  // which takes subnormal numbers too
-#endif
       UNROLL for (int i = j + 1; i < WIDTH; ++i) {
         l[i][j] *= l[j][j];
         UNROLL for (int k = j + 1; k <= i; ++k) l[i][k] = fmaf(-l[i][j], l[k][j], l[i][k]);

@@ -16,7 +16,7 @@ static_assert(sizeof(Shared) == SHARED_BYTES, "the launcher must ask for this mu
 DEVICE void fetch(Matrix& to, const float* a, int n, int lane) {
   if (WHOLE) {
     UNROLL for (int row = lane / 8, i = 0; i < SIDE / 4; ++i, row += 4)
-      if (lane % 8 <= i) copy_async(&to.at[row][lane % 8 * 4], a + 128 * i + 4 * lane);
+      if (lane % 8 <= i) copy_async_or_zero(reinterpret_cast<float4*>(&to.at[row][lane % 8 * 4]), a + 128 * i + 4 * lane, true);
   } else {
     for (int row = 0; row < SIDE; ++row) to.at[row][lane] = entry_or_identity(a, n, row, lane);
   }
@@ -27,11 +27,7 @@ DEVICE void put(float* l, const Matrix& from, int n, int lane) {
     UNROLL for (int row = lane / 8, i = 0; i < SIDE / 4; ++i, row += 4) {
       float x[4] = {};
       if (lane % 8 <= i) load_floats(x, &from.at[row][lane % 8 * 4]);
-#if STORE == 1
-      store_if(true, reinterpret_cast<float4*>(l + 128 * i + 4 * lane), make_float4(x[0], x[1], x[2], x[3]));
-#else
       store_floats(l + 128 * i + 4 * lane, x);
-#endif
     }
   } else {
     for (int row = 0; row < n && lane < n; ++row) l[row * n + lane] = lane <= row ? from.at[row][lane] : 0.f;
@@ -67,14 +63,13 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) small_rows(const SmallJ
   const int lane = thread_id() % 32, warp = thread_id() / 32, n = WHOLE ? SIDE : job.n;
   const i64 first = (i64(blockIdx.x) * WARPS + warp) * MATRICES;
   auto& matrices = shared_memory<Shared>().matrices[warp];
+  await_kernel_ahead();
   UNROLL for (int i = 0; i < MATRICES; ++i)
     if (first + i < job.batch) fetch(matrices[i], job.a + (first + i) * n * n, n, lane);
   commit_copies();
   await_copies<0>();
   __syncwarp();
-#ifndef NO_MATH
   factor(matrices[lane / WIDTH], lane % WIDTH);
-#endif
   UNROLL for (int i = 0; i < MATRICES; ++i)
     if (first + i < job.batch) put(job.l + (first + i) * n * n, matrices[i], n, lane);
 }

@@ -37,13 +37,14 @@ struct Rows {
   DEVICE int row(int s, int half) const { return top + 16 * s + 8 * half + g; }
   DEVICE int end() const { return top + 16 * STRIPS; }
 
+  // Not by `__ldg`, which the assembler moves ahead of the wait for the kernel that may still be writing A.
   DEVICE void fetch(const float* a) {
     UNROLL for (int p = 0; p < PANELS; ++p)
       UNROLL for (int i = 0; i < 2 * STRIPS; ++i) {
         const int r = row(i / 2, i % 2), column = WIDTH * p + 2 * t;
         float2 x = {};
         if (!WHOLE) x = make_float2(entry_or_identity(a, n, r, column), entry_or_identity(a, n, r, column + 1));
-        else if (WIDTH * p <= r) x = __ldg(reinterpret_cast<const float2*>(a + r * SIDE + column));
+        else if (WIDTH * p <= r) x = *reinterpret_cast<const float2*>(a + r * SIDE + column);
         tiles[i / 2][p][i % 2][0] = x.x, tiles[i / 2][p][i % 2][1] = x.y;
       }
   }
@@ -124,11 +125,11 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT) small_tiles(c
   const int own = 32 * warp_id() + lane_id(), n = WHOLE ? SIDE : job.n;
   float* l = job.l + i64(blockIdx.x) * n * n;
   Rows rows = {16 * STRIPS * warp_id(), lane_id() / 4, lane_id() % 4, n};
+  await_kernel_ahead();
   rows.fetch(job.a + i64(blockIdx.x) * n * n);
-  if (ZEROS == 0) rows.put_zeros(l);
   rows.post(shared, 0);
   __syncthreads();
-  if (ZEROS == 1) rows.put_zeros(l);
+  rows.put_zeros(l);
   if (own < SIDE) factor_row(shared.panels[0], shared, 0, own);
   ROLLED for (int first = 0; first < n; first += WIDTH) {
     const int next = first + WIDTH, turn = first / WIDTH % 2;
@@ -140,9 +141,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT) small_tiles(c
       rows.post(shared, 1);
     }
     __syncthreads();
-#ifndef NO_MATH
     if (next + own < SIDE) factor_row(shared.panels[1 - turn], shared, next, own);
-#endif
     if (first < rows.end()) rows.put(l, first);
     UNROLL for (int from = 2; from < PANELS; from += GROUP)
       if (first + WIDTH * from < rows.end()) rows.update<GROUP>(panel, first, from);

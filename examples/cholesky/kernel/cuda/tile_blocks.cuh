@@ -25,10 +25,6 @@ DEVICE Block to_block(const Halves& h) {
   return {{{x.x, x.y, y.x, y.y}, {z.x, z.y, w.x, w.y}}};
 }
 
-DEVICE Halves transposed(const Halves& h) {
-  return make_uint4(transpose_block(h.x), transpose_block(h.z), transpose_block(h.y), transpose_block(h.w));
-}
-
 #define EACH_ENTRY UNROLL for (int h = 0; h < 2; ++h) UNROLL for (int c = 0; c < 4; ++c)
 
 DEVICE Block operator+(Block a, const Block& b) {
@@ -75,6 +71,27 @@ template <int PARTS> struct Stored {
   DEVICE void store(const Rounded<PARTS>& x) {
     UNROLL for (int p = 0; p < PARTS; ++p) part[p][lane_id()] = x.part[p];
   }
+};
+
+// A block in FP32 in shared memory.
+struct alignas(16) StoredFloats {
+  float x[SIDE][SIDE];
+
+  DEVICE Block load() const {
+    Block out;
+    UNROLL for (int h = 0; h < 2; ++h) load_floats(out.x[h], &x[block_row(h)][block_column(0)]);
+    return out;
+  }
+
+  DEVICE void store(const Block& b) { UNROLL for (int h = 0; h < 2; ++h) store_floats(&x[block_row(h)][block_column(0)], b.x[h]); }
+
+  DEVICE Block load_transposed() const {
+    Block out;
+    EACH_ENTRY out.x[h][c] = x[block_column(c)][block_row(h)];
+    return out;
+  }
+
+  DEVICE void store_transposed(const Block& b) { EACH_ENTRY x[block_column(c)][block_row(h)] = b.x[h][c]; }
 };
 
 // sum + a b^T. The tensor cores truncate, which would bias a long sum, so split products are added up apart.

@@ -17,7 +17,7 @@ DEVICE void book_residual(const BlockedJob& job, const Desk& desk, const Task& t
     float across = desk.rows[i], down = 0.f;
     UNROLL for (int worker = 0; worker < WORKERS; ++worker) {
       down += desk.columns[0][worker][i];
-      if (task.factors() && worker > i / SIDE) across += desk.columns[1][worker][i];
+      if (task.factors(job) && worker > i / SIDE) across += desk.columns[1][worker][i];
     }
     if (task.solves()) add_residual(TILE * task.column + i, down);
     add_residual(TILE * task.row + i, across);
@@ -47,7 +47,6 @@ DEVICE void run_clerk(const BlockedJob& job) {
     }
     desk.done.await(count / 2);
     book_residual(job, desk, task);
-    mark(job, task, 7);
     desk.closed.arrive();
   }
 }

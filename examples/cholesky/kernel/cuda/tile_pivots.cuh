@@ -1,4 +1,4 @@
-// The serial heart of the blocked route: one warp factors a 16 x 16 block D and inverts the factor, in FP32.
+// The serial heart of the attempt: one warp factors a 16 x 16 block D and inverts the factor, in FP32.
 //
 // Lanes 0 to 15 each hold a row of D, and the others a row of -I. The column operations that turn D into L
 // turn -I into -L^-T.
@@ -22,10 +22,11 @@ struct alignas(16) RowBoard {
 
 // Returns the least pivot. Every lane works out the next pivot for itself, just as its owner does, so that its root
 // is on its way together with the next column.
-template <bool REFINE, int NEAR = SHUFFLED> DEVICE float eliminate(float (&row)[SIDE], RowBoard& board) {
+DEVICE float eliminate(float (&row)[SIDE], RowBoard& board) {
+  constexpr int NEAR = 2;  // columns that get their multipliers by shuffles, which are quicker than the board
   float pivot = from_lane(row[0], 0), least = pivot;
   UNROLL for (int j = 0; j < SIDE; ++j) {
-    const float root = REFINE ? refined_reciprocal_root(pivot) : reciprocal_root(pivot), entry = row[j];
+    const float root = reciprocal_root(pivot), entry = row[j];
     row[j] *= root;
     if (j + 1 == SIDE) break;
     const float below = from_lane(entry, j + 1) * root;
@@ -48,8 +49,8 @@ constexpr float LEAST_PIVOT = 0x1p-22f;
 
 // Clears what is left above L's diagonal, and turns a breakdown into NaN.
 DEVICE void tidy(float (&row)[SIDE], float least_pivot) {
-  const float one = least_pivot > LEAST_PIVOT ? 1.f : not_a_number();
-  UNROLL for (int c = 0; c < SIDE; ++c) row[c] = c <= lane_id() ? row[c] * one : 0.f;
+  if (!(least_pivot > LEAST_PIVOT)) row[0] = not_a_number();
+  UNROLL for (int c = 1; c < SIDE; ++c) row[c] = c <= lane_id() ? row[c] : 0.f;
 }
 
 // A block in FP16 parts, stored by rows and loaded as it is or transposed.

@@ -1,114 +1,68 @@
-// The eight warps that do the arithmetic. Each holds 16 rows of the task's tiles, as -S: the negated, scaled
-// Schur complement. Loops over columns move the blocks up by one a step, so they stay rolled.
+// The eight warps that do the arithmetic. Warp p has row p of blocks, in the tile to solve and in the tile to factor.
 #pragma once
-#include "tile_pivots.cuh"
-#include "tile_task.cuh"
+#include "tile_rows.cuh"
 
-struct Worker {
-  const BlockedJob& job;
-  Turn turn;
-  int factored = 0;
-
-  Desk* desk;
-  Task task;
-  int first_row;                // of this warp
-  i64 origin;                   // of this lane's first row in A and in L
-  float scale;                  // of every row and column, unless SPLIT
-  float residuals[2], norms[2]; // this lane's share of the sums along its rows
-  Block under[BLOCKS];          // of the tile to solve
-  Block beside[BLOCKS - 1], diagonal;  // of the tile to factor
-
-  // Warps that share a scheduler get one long and one short row of a diagonal tile.
-  int own_place = from_lane(warp_id() < 4 ? warp_id() : 11 - warp_id(), 0);
-  DEVICE int place() const { return own_place; }
-
-  DEVICE float row_scale(int h) const {
+// X with X L^T = S. The attempt may use an inverse, because it measures what comes of that.
+DEVICE Operand solve_block(const Block& negated, const Pivots& pivots) {
 #if SPLIT
-    return desk->row_scales[SIDE * place() + block_row(h)];
+  return Operand::of(pivots.columns.solve(negated));
+#else
+  return Operand::of(plus_product(Block{}, Operand::of(negated), pivots.negated_inverse.load<true>()));
 #endif
-    return scale;
+}
+
+struct Worker : Rows {
+  Turn& turn;
+  int& factored;  // how many tiles this thread block has factored
+  const int p = warp_id();
+
+  Block under[BLOCKS];  // of the tile to solve
+  // Of the tile to factor. To even out the work, each warp but the first sums the products for four blocks of its
+  // row: the first, and the three before the diagonal, counted round. One above the diagonal stands for its mirror image.
+  Block diagonal, around[BLOCKS / 2];
+  DEVICE int column_of(int i) const { return i == 0 ? 0 : p > i ? p - i : p - i + BLOCKS - 1; }
+
+  DEVICE void fetch_diagonal_tile() {
+    diagonal = load_diagonal();
+    ROLLED for (int b = 0; b < p; ++b) fetch(shared().cell(p, b).unsolved, TILE * task.row + SIDE * b);
+    commit_copies();
   }
 
-  DEVICE float column_scale(bool of_diagonal_tile, int block, int c) const {
-#if SPLIT
-    return (of_diagonal_tile ? desk->row_scales : desk->column_scales)[SIDE * block + block_column(c)];
-#endif
-    return scale;
-  }
-
-  DEVICE bool has_row(int h) const { return WHOLE || first_row + block_row(h) < job.n; }
-
-  // A block left of the diagonal.
-  DEVICE Block load(int column) const {
-    Block out = {};
-    UNROLL for (int h = 0; h < 2; ++h) {
-      const float* from = job.a + origin + 2 * h * job.n + column;
-      if (!has_row(h)) continue;
-      if (ALIGNED) {
-        const float4 four = __ldcs(reinterpret_cast<const float4*>(from));
-        out.x[h][0] = four.x, out.x[h][1] = four.y, out.x[h][2] = four.z, out.x[h][3] = four.w;
-      } else {
-        UNROLL for (int c = 0; c < 4; ++c) out.x[h][c] = __ldg(from + c);
-      }
+  // Every block starts from A, and takes its products in the order of the columns. So equal entries get equal
+  // rounding errors, and a matrix of equal correlations stays definite about as long as in plain FP32.
+  DEVICE void take_diagonal_tile() {
+    const int left = TILE * task.row;
+    diagonal = scaled(diagonal, first);
+    await_copies<0>();
+    ROLLED for (int b = 0; b < p; ++b) {
+      StoredFloats& block = shared().cell(p, b).unsolved;
+      block.store(scaled(block.load(), left + SIDE * b));
     }
-    return out;
-  }
-
-  DEVICE Block load_diagonal() const {
-    const float* corner = job.a + (i64(task.matrix) * job.n + first_row) * job.n + first_row;
-    Block out;
-    EACH_ENTRY {
-      const int row = max(block_row(h), block_column(c)), column = min(block_row(h), block_column(c));
-      out.x[h][c] = WHOLE || first_row + row < job.n ? __ldg(corner + row * job.n + column) : 0.f;
+    meet_at(ALL_WORKERS, WORKERS);
+    UNROLL for (int i = 0; i < BLOCKS / 2; ++i) {
+      if (p == 0) around[i] = {};
+      else if (p > i) around[i] = shared().cell(p, column_of(i)).unsolved.load();
+      else around[i] = shared().cell(column_of(i), p).unsolved.load_transposed();
     }
-    return out;
-  }
-
-  DEVICE void store_row(float* to, int column, const float (&x)[4]) const {
-    if (ALIGNED) store_if(WHOLE || column < job.n, reinterpret_cast<float4*>(to), make_float4(x[0], x[1], x[2], x[3]));
-    else UNROLL for (int c = 0; c < 4; ++c) if (column + c < job.n) to[c] = x[c];
-  }
-
-  DEVICE void store(int column, Block block) const {
-    UNROLL for (int h = 0; h < 2; ++h) {
-      const float unscale = __int_as_float(0x7f000000 - __float_as_int(row_scale(h)));
-      UNROLL for (int c = 0; c < 4; ++c) block.x[h][c] *= unscale;
-      if (has_row(h)) store_row(job.l + origin + 2 * h * job.n + column, column + block_column(0), block.x[h]);
+    if (PANELS && job.first) {
+      add_product(diagonal, first);
+      UNROLL for (int i = 0; i < BLOCKS / 2; ++i) add_product(around[i], left + SIDE * column_of(i));
     }
   }
 
-  // This warp's 16 rows of a tile above or on the diagonal, from column `from` of the tile on.
-  DEVICE void store_zeros(int tile_row, int from) const {
-    const int row = TILE * tile_row + SIDE * place(), column = TILE * task.row + 4 * lane_id();
-    float* to = job.l + (i64(task.matrix) * job.n + row) * job.n + column;
-    if (4 * lane_id() >= from)
-      _Pragma("unroll 4") for (int i = 0; i < SIDE; ++i, to += job.n) store_row(to, column, {});
-  }
-
-  DEVICE void scale_loaded(Block& block, bool of_diagonal_tile, int index) {
-    EACH_ENTRY {
-      block.x[h][c] = block.x[h][c] * -row_scale(h) * column_scale(of_diagonal_tile, index, c);
-      norms[h] += fabsf(block.x[h][c]);
+  DEVICE void put_diagonal_tile_back() {
+    UNROLL for (int i = 0; i < BLOCKS / 2; ++i) {
+      if (p > i) shared().cell(p, column_of(i)).unsolved.store(around[i]);
+      else shared().cell(column_of(i), p).unsolved.store_transposed(around[i]);
     }
   }
 
-  template <bool FACTORS> DEVICE void load_tiles() {
-    const float corner = __ldg(job.a + i64(task.matrix) * job.n * job.n);
-    if (FACTORS) {
-      diagonal = load_diagonal();
-      UNROLL for (int b = 0; b < BLOCKS - 1; ++b) beside[b] = b < place() ? load(TILE * task.row + SIDE * b) : Block{};
-    }
-    if (!FACTORS || task.solves()) {
-      UNROLL for (int b = 0; b < BLOCKS; ++b) under[b] = load(TILE * task.column + SIDE * b);
-      store_zeros(task.column, 0);
-    }
-    scale = scale_for(corner);
-    if (FACTORS) {
-      scale_loaded(diagonal, true, place());
-      if (!WHOLE) EACH_ENTRY if (!has_row(h)) diagonal.x[h][c] = block_row(h) == block_column(c) ? -256.f : 0.f;
-      UNROLL for (int b = 0; b < BLOCKS - 1; ++b) scale_loaded(beside[b], true, b);
-    }
-    if (!FACTORS || task.solves()) UNROLL for (int b = 0; b < BLOCKS; ++b) scale_loaded(under[b], false, b);
+  DEVICE void take_tile_under() {
+    const int left = TILE * task.column;
+    UNROLL for (int b = 0; b < BLOCKS; ++b) under[b] = load(left + SIDE * b);
+    store_zeros(task.column, 0);
+    UNROLL for (int b = 0; b < BLOCKS; ++b) under[b] = scaled(under[b], left + SIDE * b);
+    if (PANELS && job.first) UNROLL for (int b = 0; b < BLOCKS; ++b) add_product(under[b], left + SIDE * b);
   }
 
   DEVICE const Stage& take_stage() {
@@ -116,171 +70,129 @@ struct Worker {
     return shared().stages[turn.stage];
   }
 
-  DEVICE void release_stage() { shared().empty[turn.stage].arrive(), turn.advance(); }
+  DEVICE void release_stage() { order_loads(), shared().empty[turn.stage].arrive(), turn.advance(); }
 
-  DEVICE void update_beside(const Operand& own, const Slab& slab) {
-    UNROLL for (int b = 0; b < BLOCKS - 1; ++b)
-      if (b < place()) beside[b] = plus_product(beside[b], own, slab.block[b].load());
+  DEVICE void update_around(const Operand& own, const Slab& slab) {
+    UNROLL for (int i = 0; i < BLOCKS / 2; ++i)
+      around[i] = plus_product(around[i], own, slab.block[column_of(i)].load());
   }
 
   template <bool FACTORS> DEVICE void apply_earlier_columns() {
-    ROLLED for (int slab = 0; slab < BLOCKS * task.column; slab += DEPTH) {
+    ROLLED for (int slab = BLOCKS * job.first; slab < BLOCKS * task.column; slab += DEPTH) {
       const auto& slabs = take_stage().slabs;
       UNROLL for (int d = 0; d < DEPTH; ++d) {
-        const Operand own = slabs.left[d].block[place()].load();
+        const Operand own = slabs.left[d].block[p].load();
         UNROLL for (int b = 0; b < BLOCKS; ++b) under[b] = plus_product(under[b], own, slabs.top[d].block[b].load());
-        if (FACTORS) diagonal = plus_product(diagonal, own, own), update_beside(own, slabs.left[d]);
+        if (FACTORS) diagonal = plus_product(diagonal, own, own), update_around(own, slabs.left[d]);
       }
       release_stage();
     }
   }
 
-  // X with X L^T = S. An inverse is not stable by itself, so the split way refines X once.
-  DEVICE static Operand solve(const Block& negated, const Packet& packet) {
-    const Operand inverse = packet.negated_inverse.load<true>();
-    const Operand x = Operand::of(plus_product(Block{}, Operand::of(negated), inverse));
-    if (!SPLIT) return x;
-    const Block residual = plus_product(negated, x, packet.diagonal.load<false>());
-    return Operand::of(plus_product(x.value(), Operand::of(residual), inverse));
-  }
-
-  // Stores a solved block in L, and measures what its rounding has left in L L^T - A.
-  DEVICE void finish(const Block& negated, const Operand& x, const Packet& packet, bool of_diagonal_tile, int step) {
-    store(TILE * (of_diagonal_tile ? task.row : task.column) + SIDE * step, x.value());
-#if !SPLIT
-    const Block residual = plus_product(negated, x, packet.diagonal.load<false>());
-    EACH_ENTRY residuals[h] += fabsf(residual.x[h][c]);
-    float sum[4];
-    UNROLL for (int c = 0; c < 4; ++c) sum[c] = fabsf(residual.x[0][c]) + fabsf(residual.x[1][c]);
-    const bool upper = lane_id() & 16, odd = lane_id() & 8;
-    UNROLL for (int c = 0; c < 2; ++c)
-      sum[c] = (upper ? sum[c + 2] : sum[c]) + __shfl_xor_sync(ALL_LANES, upper ? sum[c] : sum[c + 2], 16);
-    sum[0] = (odd ? sum[1] : sum[0]) + __shfl_xor_sync(ALL_LANES, odd ? sum[0] : sum[1], 8);
-    sum[0] += __shfl_xor_sync(ALL_LANES, sum[0], 4);
-    desk->columns[of_diagonal_tile][place()][SIDE * step + block_column(lane_id() >> 3)] = sum[0];
-#endif
-  }
-
-  // Moves the blocks up by one. Only the first `count` matter, but a condition on a product would cost more than it.
-  template <int N> DEVICE static void update(Block (&blocks)[N], const Operand& x, const Packet& packet, int count) {
-    Operand other = x;
-    UNROLL for (int b = 1; b < N; ++b) {
-      if (N == BLOCKS && UNROLLED && !SPLIT && b > count) break;
-      if (b <= count) other = packet.below[b - 1].load();
-      blocks[b - 1] = plus_product(blocks[b], x, other);
-    }
-  }
-
+  // Right-looking, 16 columns at a time, as the packets of the diagonal tile above arrive.
   template <bool FACTORS> DEVICE void solve_tile() {
     Slab* published = task.slabs(job, task.row) + BLOCKS * task.column;
-#if UNROLLED && !SPLIT
-    UNROLL
-#else
-    ROLLED
-#endif
-    for (int step = 0; step < BLOCKS; ++step) {
+    UNROLL for (int step = 0; step < BLOCKS; ++step) {
       const Packet& packet = take_stage().packet;
-      if (place() == 0) mark(job, task, 8 + step);
-      const Block negated = under[0];
-      const Operand x = solve(negated, packet);
-      if (FACTORS) shared().solved[step & 1].block[place()].store(x), diagonal = plus_product(diagonal, x, x);
-      published[step].block[place()].store(x);
-      if (step & 1) desk->stored[step / 2].arrive();
-      if (step + 1 < BLOCKS) update(under, x, packet, BLOCKS - 1 - step);
-      finish(negated, x, packet, false, step);
+      const Operand x = solve_block(under[step], packet.pivots);
+      if (FACTORS) shared().solved[step & 1].block[p].store(x), diagonal = plus_product(diagonal, x, x);
+      published[step].block[p].store(x);
+      if (step & 1) desk.stored[step / 2].arrive();
+      if (PANELS && !FACTORS && task.row >= job.last) store_halves(TILE * task.column + SIDE * step, x.part[0]);
+      UNROLL for (int b = step + 1; b < BLOCKS; ++b) under[b] = plus_product(under[b], x, packet.below[b - step - 1].load());
+      finish(under[step], x, packet.pivots, false, step);
       release_stage();
-      if (FACTORS) meet_at(ALL_WORKERS, WORKERS), update_beside(x, shared().solved[step & 1]);
+      if (FACTORS && step + 1 == BLOCKS && p == 0) pass_at(ALL_WORKERS, WORKERS);  // its pivots are due
+      else if (FACTORS) meet_at(ALL_WORKERS, WORKERS), update_around(x, shared().solved[step & 1]);
     }
   }
 
-  // A warp solves its blocks left of the diagonal as their packets appear, and then makes the next packet.
+  // Left-looking. A warp solves its blocks left of the diagonal as their pivots appear, and then makes the next pivots.
+  // Its last block is finished after that, as all the others wait for those.
   DEVICE void factor_tile() {
+    Shared& s = shared();
     Packet* published = task.packets(job, task.row);
     Operand x;
-    ROLLED for (int step = 0; step < place(); ++step) {
-      Packet& packet = shared().packet(step);
-      const int below = place() - step - 1;
-      meet_at(INVERSE_READY, BLOCKS - step);
-      x = solve(beside[0], packet);
-      diagonal = plus_product(diagonal, x, x);
-      packet.below[below].store(x), published[step].below[below].store(x);
-      shared().column_solved[step].arrive();
-      if (below == 0) break;
-      shared().column_solved[step].await(factored);
-      const Block negated = beside[0];
-      update(beside, x, packet, below);
-      finish(negated, x, packet, true, step);
+    Block negated;
+    if (p > 0) {
+      negated = s.cell(p, 0).unsolved.load();
+      ROLLED for (int step = 0;; ++step) {
+        meet_at(PIVOTS_READY, BLOCKS - step);
+        x = solve_block(negated, s.pivots[step]);
+        diagonal = plus_product(diagonal, x, x);
+        s.cell(p, step).solved.store(x), published[step].below[p - step - 1].store(x);
+        s.column_solved[step].arrive();
+        if (step + 1 == p) break;
+        Block next = s.cell(p, step + 1).unsolved.load();
+        ROLLED for (int j = 0; j < step; ++j)
+          next = plus_product(next, s.cell(p, j).solved.load(), s.cell(step + 1, j).solved.load());
+        s.column_solved[step].await(factored);
+        next = plus_product(next, x, s.cell(step + 1, step).solved.load());
+        finish(negated, x, s.pivots[step], true, step);
+        negated = next;
+      }
     }
-
-    const int step = place();
-    Packet& packet = shared().packet(step);
-    mark(job, task, 16 + step);
-    float row[SIDE];
-    shared().board.to_rows(row, diagonal);
-    const float least_pivot = eliminate<SPLIT>(row, shared().board);
-    packet.negated_inverse.store(lane_id() >= SIDE, row);
-    if (!SPLIT) pass_at(INVERSE_READY, BLOCKS - step);
-    mark(job, task, 24 + step);
-    published[step].negated_inverse.store(lane_id() >= SIDE, row);
-    if (step > 0) shared().column_solved[step - 1].await(factored);
-    tidy(row, least_pivot);
-    packet.diagonal.store(lane_id() < SIDE, row);
-    if (SPLIT) pass_at(INVERSE_READY, BLOCKS - step);
-    published[step].diagonal.store(lane_id() < SIDE, row);
-    shared().column_solved[step].arrive();
-    if (step == BLOCKS - 3) shared().nearly_factored.arrive();
-    shared().column_solved[step].await(factored);
-    if (task.row + 1 < job.tiles) announce(task.progress(job, task.row), BLOCKS * task.row + step + 1);
-    mark(job, task, 40 + step);
-
-    const Rounded<2> factor = packet.diagonal.load<false>();
-    store(first_row, factor.value());
-    if (step > 0) finish(beside[0], x, shared().packet(step - 1), true, step - 1);
-    const Block residual = plus_product(diagonal, factor, factor);
-    EACH_ENTRY residuals[h] += fabsf(residual.x[h][c]);
-    if (WHOLE || first_row + SIDE < job.n) store_zeros(task.row, SIDE * (step + 1));
+    make_pivots(s.pivots[p], published[p].pivots);
+    const Rounded<2> factor = s.pivots[p].diagonal.load<false>();
+    store(first, factor.value());
+    if (p > 0) finish(negated, x, s.pivots[p - 1], true, p - 1);
+    count_along(plus_product(diagonal, factor, factor));
+    if (WHOLE || first + SIDE < job.n) store_zeros(task.row, SIDE * (p + 1));
     ++factored;
   }
 
-  DEVICE void report(float* to, const float (&shares)[2]) {
-    const bool odd = lane_id() & 1;
-    float sum = (odd ? shares[1] : shares[0]) + __shfl_xor_sync(ALL_LANES, odd ? shares[0] : shares[1], 1);
-    to[SIDE * place() + block_row(odd)] = sum + __shfl_xor_sync(ALL_LANES, sum, 2);
+  DEVICE void make_pivots(Pivots& own, Pivots& published) {
+    Shared& s = shared();
+    float row[SIDE];
+    s.board.to_rows(row, diagonal);
+#if SPLIT
+    const float least_pivot = own.columns.factor(row);
+    pass_at(PIVOTS_READY, BLOCKS - p);
+    own.columns.copy_to(published.columns);
+#else
+    const float least_pivot = eliminate(row, s.board);
+    own.negated_inverse.store(lane_id() >= SIDE, row);
+    pass_at(PIVOTS_READY, BLOCKS - p);
+    published.negated_inverse.store(lane_id() >= SIDE, row);
+#endif
+    tidy(row, least_pivot);
+    published.diagonal.store(lane_id() < SIDE, row), own.diagonal.store(lane_id() < SIDE, row);
+    if (p > 0) s.column_solved[p - 1].await(factored);
+    s.column_solved[p].arrive();
+    if (p == BLOCKS - 3) s.nearly_factored.arrive();
+    s.column_solved[p].await(factored);
+    if (task.row + 1 < job.tiles) announce(task.progress(job, task.row), BLOCKS * task.row + p + 1);
   }
 
   template <bool FACTORS> DEVICE void work() {
-    if (place() == 0) mark(job, task, 1);
-    load_tiles<FACTORS>();
+    const bool solves = !FACTORS || task.solves();
+    if (FACTORS) fetch_diagonal_tile();
+    if (solves) take_tile_under();
+    if (FACTORS) take_diagonal_tile();
 #if !SPLIT
-    report(desk->norms, norms);
+    report(desk.norms, norms);
 #endif
-    if (place() == 0) mark(job, task, 2);
-    if (!FACTORS || task.solves()) {
-      apply_earlier_columns<FACTORS>();
-      if (place() == 0) mark(job, task, 3);
-      solve_tile<FACTORS>();
-    }
-    if (place() == 0) mark(job, task, 4);
+    if (solves) apply_earlier_columns<FACTORS>(), solve_tile<FACTORS>();
+    if (FACTORS && p > 0) put_diagonal_tile_back();
     if (FACTORS) factor_tile();
 #if !SPLIT
-    report(desk->rows, residuals);
+    report(desk.rows, residuals);
 #endif
-    if (place() == 7) mark(job, task, 5);
-    desk->done.arrive();
+    desk.done.arrive();
     if (FACTORS) meet_at(ALL_WORKERS, WORKERS);
   }
-
-  DEVICE void run() {
-    for (int count = 0;; ++count) {
-      desk = shared().desks + (count & 1);
-      desk->ready.await(count / 2);
-      task = desk->task;
-      if (!task.exists()) return;
-      first_row = TILE * task.row + SIDE * place();
-      origin = (i64(task.matrix) * job.n + first_row + block_row(0)) * job.n + block_column(0);
-      residuals[0] = residuals[1] = norms[0] = norms[1] = 0.f;
-      if (task.factors()) work<true>();
-      else work<false>();
-    }
-  }
 };
+
+DEVICE void run_worker(const BlockedJob& job) {
+  Turn turn;
+  for (int count = 0, factored = 0;; ++count) {
+    Desk& desk = shared().desks[count & 1];
+    desk.ready.await(count / 2);
+    // After a shuffle the compiler knows that all lanes agree, and keeps these out of the lanes' own registers.
+    const Task task = {from_lane(desk.task.matrix, 0), from_lane(desk.task.row, 0), from_lane(desk.task.column, 0)};
+    if (!task.exists()) return;
+    Worker worker{{job, desk, task}, turn, factored};
+    if (task.factors(job)) worker.work<true>();
+    else worker.work<false>();
+  }
+}

@@ -1,5 +1,5 @@
-# Edits to this file are taken in by the next cycle. (e518f662)
+# Edits to this file are taken in by the next cycle. (1712a938)
 idea: From n=8192 on the products dominate. Give the updates between wide panels to cuBLAS or Triton in
   FP16, which reach Hopper's full rate, and factor each panel with the tile tasks.
-role: structural
+role: exploit
 state: live
