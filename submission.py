@@ -235,12 +235,18 @@ class Shape(NamedTuple):
     @property
     def shared_bytes(self) -> int:
         """sizeof(Shared) in cuda/task.cuh, which asserts it."""
-        return 2048 * self.warps * self.tiles + 4096 * self.warps + 17296
+        return 2048 * self.warps * self.tiles + 4096 * self.warps + 17360
 
     def resident(self, device: Device) -> int:
         """Thread blocks per SM, at no fewer than 128 registers a thread."""
         by_registers = 65536 // (32 * self.warps * max(128, 16 * self.tiles + 64))
         return min(by_registers, device.shared_per_sm // (self.shared_bytes + RESERVED_SHARED))
+
+    def drafts(self, m: int) -> int:
+        """How many panels before its own a task takes as drafts. That needs eight warps beside the crew."""
+        if self.warps != 12:
+            return 0
+        return 2 if m > self.rows or self == QUICK_SHAPES[0] else int(self in QUICK_SHAPES)
 
     def defines(self, device: Device, m: int) -> Defines:
         return {
@@ -249,6 +255,7 @@ class Shape(NamedTuple):
             "RESIDENT": self.resident(device),
             "TEAMS": int(m > self.rows),
             "STAYS": int(m <= self.rows and self not in QUICK_SHAPES),  # the others wait for panels anyway
+            "DRAFTS": self.drafts(m),
             "SHARED_BYTES": self.shared_bytes,
         }
 
@@ -285,83 +292,16 @@ def usual_defines(device: Device) -> Iterator[Defines]:
             yield defines
 
 
-def wave_sizes(batch: int, blocks: int, teams_at_once: int) -> tuple[int, int]:
+def wave_sizes(batch: int, blocks: int, teams_at_once: int) -> tuple[int, int, int]:
     """Few enough matrices that their V stays in L2, and enough that tasks seldom wait for a panel.
 
-    The first wave is alone, and the later ones go in pairs: see Task::of in cuda/task.cuh.
+    A small batch starts as a whole. Then the first wave is alone, and the later ones go in pairs: see
+    Task::of in cuda/task.cuh.
     """
     head = min(batch, max(1, round(teams_at_once / max(1, blocks / WAVE_PANELS))))
     pairs = max(1, round((batch - head) / (WAVE_SHARE * head)))
-    return head, min(head, max(1, -(-(batch - head) // pairs)))
-
-
-# ====================================================================================================
-# batched_qr/tiny.py
-# The route for matrices up to 64 × 64: one launch of cuda/tiny.cu, and one of cuda/tiny_q.cu for Q.
-# ====================================================================================================
-
-TINY_SIDE = 64
-
-
-class TinyJob(ctypes.Structure):
-    """See cuda/tiny_job.cuh."""
-
-    _fields_ = (
-        *fields_of(ctypes.c_void_p, "a out tau q"),
-        *fields_of(ctypes.c_longlong, "a_matrix a_row a_column out_matrix out_row tau_matrix"),
-        *fields_of(ctypes.c_int, "m n q_columns"),
-    )
-
-
-def tiny_kernel(device: Device, side: int) -> Kernel:
-    defines = {"WARPS": side // 32, "SHARED_BYTES": 4 * side * (side + 1) + 16}
-    return device.kernel("tiny.cu", "tiny", defines, TinyJob)
-
-
-def tiny_q_kernel(device: Device, side: int) -> Kernel:
-    defines = {"WARPS": side // 32, "SHARED_BYTES": 4 * side * (side + 4)}
-    return device.kernel("tiny_q.cu", "tiny_q", defines, TinyJob)
-
-
-def corner_launch(device: Device, shape: tuple[int, int, int], pitch: int, first: int) -> Launch:
-    """Factors H in place from row and column `first` on, where at most 32 of each are left."""
-    (batch, m, n), corner = shape, 4 * first * (pitch + 1)
-    job = TinyJob(corner, corner, 4 * first, None, m * pitch, pitch, 1, m * pitch, pitch, min(m, n))
-    job.m, job.n = m - first, n - first
-    return Launch(tiny_kernel(device, 32), batch, job, OUTPUTS | {"a": Base.H})
-
-
-class TinyRoute:
-    def __init__(self, device: Device, batch: int, m: int, n: int) -> None:
-        self._device = device
-        self._shape = batch, m, n
-        self.side = 32 if max(m, n) <= 32 else TINY_SIDE
-        self.factor = tiny_kernel(device, self.side)
-        self._sizes = m * n, n, min(m, n), m, n  # the job's fields after A's strides
-        self._h, self._tau = row_major(batch, m, n), row_major(batch, min(m, n))
-
-    @functools.cached_property
-    def _form_q(self) -> Kernel:
-        return tiny_q_kernel(self._device, self.side)
-
-    def geqrf(self, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor]:
-        h, tau = self._device.empty(*self._h), self._device.empty(*self._tau)
-        job = TinyJob(a.data_ptr(), h.data_ptr(), tau.data_ptr(), None, *a.stride(), *self._sizes)
-        self.factor.launch(self._shape[0], queue, job)
-        return h, tau
-
-    def call(self) -> Call:
-        (batch, _, n), job = self._shape, TinyJob(0, 0, 0, 0, 0, 0, 0, *self._sizes)
-        return Call(self._device, [Launch(self.factor, batch, job, INPUT | OUTPUTS)], self._shape, n)
-
-    def qr(self, a: torch.Tensor, queue: int, columns: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """The first `columns` columns of Q, and H."""
-        batch, m, _ = self._shape
-        h, tau = self.geqrf(a, queue)
-        q = a.new_empty(batch, m, columns)
-        job = TinyJob(None, h.data_ptr(), tau.data_ptr(), q.data_ptr(), 0, 0, 0, *self._sizes, columns)
-        self._form_q.launch(batch, queue, job)
-        return q, h
+    lead = blocks // 3 if 2 * batch <= teams_at_once else 0
+    return lead, head, min(head, max(1, -(-(batch - head) // pairs)))
 
 
 # ====================================================================================================
@@ -369,10 +309,11 @@ class TinyRoute:
 # The general route, for any m × n: one launch of cuda/factor.cu, and one of cuda/form_q.cu for Q.
 # ====================================================================================================
 
-_PANEL, _TILE_BYTES, _SQUARE_BYTES, _MAIL_BYTES = 32, 1024, 4096, 16384  # cuda/ asserts these
+# cuda/ asserts these
+_PANEL, _TILE_BYTES, _SQUARE_BYTES, _MAIL_BYTES, _ANSWER_BYTES = 32, 1024, 4096, 16384, 24576
 _LEAST_STEP = 4  # floats in one store
 _SECTOR = 8  # floats; L2 is slow to write half of one
-_IN_SCRATCH = "v_hi v_lo t status norms ticket mail"
+_IN_SCRATCH = "v_hi v_lo t answers status norms ticket mail"
 
 
 class Job(ctypes.Structure):
@@ -381,7 +322,7 @@ class Job(ctypes.Structure):
     _fields_ = (
         *fields_of(ctypes.c_void_p, f"a out tau {_IN_SCRATCH}"),
         *fields_of(ctypes.c_longlong, "a_matrix a_row a_column"),
-        *fields_of(ctypes.c_int, "out_columns out_pitch batch m n members tickets head wave"),
+        *fields_of(ctypes.c_int, "out_columns out_pitch batch m n members tickets lead head wave"),
         *fields_of(ctypes.c_int, "tiles blocks panels v_tiles vacant"),
         *fields_of(ctypes.c_float, "fp16_limit drop_limit growth_budget"),
     )
@@ -413,6 +354,17 @@ def contest_limits(n: int) -> Limits:
     return Limits(fp16=min(n / (380 if n < 768 else 345), n**0.5 / 10.7), drop=n * 2.0**-23, growth=n / 2)
 
 
+class _Offsets(NamedTuple):
+    """Where the parts of the scratch memory begin, after V's upper half. `post` is ticket and mail."""
+
+    v_lo: int
+    t: int
+    answers: int
+    status: int
+    norms: int
+    post: int
+
+
 def _count(size: int, part: int) -> int:
     return -(-size // part)
 
@@ -433,17 +385,19 @@ class BlockedRoute:
         self._device, self._shape, self._members = device, (batch, m, n), members
         self._defines = shape.defines(device, m)
         tiles, blocks, panels = _count(m, 16), _count(n, _PANEL), _count(min(m, n), _PANEL)
-        v_tiles = panels * (tiles - panels + 1)
-        head, wave = wave_sizes(batch, blocks, device.sm_count * resident // members)
-        self._sizes = Job(batch=batch, m=m, n=n, members=members, head=head, wave=wave)
+        drafts = self._defines["DRAFTS"]
+        v_tiles = panels * (tiles - panels + 1) + drafts * tiles
+        lead, head, wave = wave_sizes(batch, blocks, device.sm_count * resident // members)
+        self._sizes = Job(batch=batch, m=m, n=n, members=members, lead=lead, head=head, wave=wave)
         self._sizes.tiles, self._sizes.blocks, self._sizes.panels = tiles, blocks, panels
         self._sizes.v_tiles, self._sizes.vacant = v_tiles, (members * shape.rows - m) // _PANEL * 2
         self._sizes.fp16_limit, self._sizes.drop_limit, self._sizes.growth_budget = limits
         v, records = batch * v_tiles * _TILE_BYTES, batch * members * panels
-        sizes = [v, v, records * _SQUARE_BYTES, 4 * records, 4 * batch * blocks, self._post_bytes(n)]
-        # Where V's lower half, T, the status words, the norms, and the ticket with the mail begin
-        *self._offsets, end = accumulate(size + -size % 256 for size in sizes)
-        self._zeroed_words = (end - self._offsets[2]) // 4
+        answers = batch * members * drafts * _ANSWER_BYTES
+        sizes = [v, v, records * _SQUARE_BYTES, answers, 4 * records, 4 * batch * blocks, self._post_bytes(n)]
+        *offsets, end = accumulate(size + -size % 256 for size in sizes)
+        self._offsets = _Offsets(*offsets)
+        self._zeroed_words = (end - self._offsets.status) // 4
         self._tau, self._work = row_major(batch, min(m, n)), row_major(end // 4)
         self._sizes.tickets = self._thread_blocks = self._tasks(n)
         if self._defines["STAYS"]:
@@ -454,39 +408,36 @@ class BlockedRoute:
     def _form_q(self) -> Kernel:
         return form_q_kernel(self._device, self._defines)
 
-    def geqrf(
-        self, a: torch.Tensor, queue: int, row_step: int = _LEAST_STEP
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        """H's rows are padded unless their length is a multiple of `row_step`."""
-        h = self._new_matrices(self._shape[2], row_step)
+    def geqrf(self, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """H's rows are padded unless their length is a multiple of 4."""
+        h = self._new_matrices(self._shape[2])
         return h, self._factor_into(h, a, queue)[0]
 
     def qr(self, a: torch.Tensor, queue: int, columns: int) -> tuple[torch.Tensor, torch.Tensor]:
         """The first `columns` columns of Q, and H."""
-        h = self._new_matrices(self._shape[2], _LEAST_STEP)
+        h = self._new_matrices(self._shape[2])
         _, work = self._factor_into(h, a, queue)
-        q, post = self._new_matrices(columns, _LEAST_STEP), a.new_empty(self._post_bytes(columns) // 4)
+        q, post = self._new_matrices(columns), a.new_empty(self._post_bytes(columns) // 4)
         self._device.zero(post.data_ptr(), post.numel(), queue)
         job = self._job(q.data_ptr(), columns, q.stride(1), work.data_ptr(), post.data_ptr())
         self._form_q.launch(self._tasks(columns), queue, job)
         return q, h
 
     def call(self) -> Call:
-        """A square last panel is ill-conditioned and would take several passes, so tiny.cu gets it."""
-        (_, m, n), (_, _, status, _, post) = self._shape, self._offsets
+        """Q is not wanted, so a square last panel is left to cuda/corner.cuh."""
+        (_, m, n), (*_, status, _, post) = self._shape, self._offsets
         pitch, end = _pitch(n, _SECTOR), status + 4 * self._zeroed_words
         job = self._job(0, n, pitch, 0, post)
+        if n <= m <= _PANEL * job.panels:
+            job.panels -= 1
         bases = INPUT | OUTPUTS | dict.fromkeys(_IN_SCRATCH.split(), Base.SCRATCH)
         factor = Launch(self._factor, self._thread_blocks, job, bases)
         launches = [clear_launch(self._device, status, end), factor]
-        if n <= m <= _PANEL * job.panels:
-            job.panels -= 1
-            launches.append(corner_launch(self._device, self._shape, pitch, _PANEL * job.panels))
         return Call(self._device, launches, self._shape, pitch, end)
 
     def _factor_into(self, h: torch.Tensor, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor]:
         """Returns tau, and the scratch memory with V and T."""
-        device, (_, _, status, _, post) = self._device, self._offsets
+        device, (*_, status, _, post) = self._device, self._offsets
         tau, work = device.empty(*self._tau), device.empty(*self._work)
         base = work.data_ptr()
         device.zero(base + status, self._zeroed_words, queue)
@@ -496,15 +447,15 @@ class BlockedRoute:
         self._factor.launch(self._thread_blocks, queue, job)
         return tau, work
 
-    def _new_matrices(self, columns: int, row_step: int) -> torch.Tensor:
-        (batch, m, _), pitch = self._shape, _pitch(columns, row_step)
+    def _new_matrices(self, columns: int) -> torch.Tensor:
+        (batch, m, _), pitch = self._shape, _pitch(columns, _LEAST_STEP)
         padded = self._device.empty((batch, m, pitch), (m * pitch, pitch, 1), torch.float32)
         return padded if pitch == columns else padded[:, :, :columns]
 
     def _job(self, out: int, columns: int, pitch: int, work: int, post: int) -> Job:
-        job, (v_lo, t, status, norms, _) = Job.from_buffer_copy(self._sizes), self._offsets
+        job, (v_lo, t, answers, status, norms, _) = Job.from_buffer_copy(self._sizes), self._offsets
         job.out, job.out_columns, job.out_pitch = out, columns, pitch
-        job.v_hi, job.v_lo, job.t = work, work + v_lo, work + t
+        job.v_hi, job.v_lo, job.t, job.answers = work, work + v_lo, work + t, work + answers
         job.status, job.norms, job.ticket, job.mail = work + status, work + norms, post, post + 256
         return job
 
@@ -973,18 +924,20 @@ constexpr float STAND_IN = 1 << (NORM_EXPONENT - 1);
 constexpr float FAINT = 64.f;  // a squared norm
 constexpr float UNSEEN = 0x1p-30f;  // what FP16 may have lost of one
 
-// What each lane knows of the column of its own number.
-struct Boost {
-  int room;       // how many more doublings it may take
-  float restore;  // undoes those so far; zero for a stand-in
-};
+// `care.boost` counts the doublings of each column so far, and `care.room` how many more it may take.
+constexpr int STOOD_IN = -1;
+
+// What undoes them, for the column of this lane's number. It is zero for a stand-in.
+DEVICE float restoring_factor() {
+  const int boost = shared().care.boost[lane_id()];
+  return boost == STOOD_IN ? 0.f : power_of_two(-boost);
+}
 
 // Brings `total` and `own.top` up to date with new stand-ins, whose products with P are rows of its top.
 DEVICE void enter_stand_ins(u32 columns) {
   const int lane = lane_id();
   const bool own = columns >> lane & 1;
   auto& top = shared().own.top;
-  __syncthreads();
   UNROLL for (int k = 0; k < PANEL; k += WARPS)
     if (const int row = k + warp_id(); row < PANEL) {
       const bool other = columns >> row & 1;
@@ -996,16 +949,21 @@ DEVICE void enter_stand_ins(u32 columns) {
 }
 
 // Returns whether the Gram matrix must be summed again.
-DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pass& pass, Boost& boost) {
+DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pass& pass) {
   const int lane = lane_id();
   const float square = shared().total[lane][lane];
   const bool faint = pass.covers(lane) && square < FAINT;
   const u32 changed = __ballot_sync(ALL_LANES, faint);
   if (!changed) return false;
-  const int step = faint ? min(NORM_EXPONENT - 2 - exponent_of(square) / 2, boost.room) : 0;
+  Care& care = shared().care;
+  const int room = care.room[lane], boost = care.boost[lane];
+  const int step = faint ? min(NORM_EXPONENT - 2 - exponent_of(square) / 2, room) : 0;
   const float factor = faint && (square + UNSEEN) * power_of_two(2 * step) <= FAINT ? 0.f : power_of_two(step);
-  boost.room = factor == 0.f ? 0 : boost.room - step;
-  boost.restore = factor == 0.f ? 0.f : boost.restore * power_of_two(-step);
+  __syncthreads();
+  if (warp_id() == 0) {
+    care.room[lane] = factor == 0.f ? 0 : room - step;
+    care.boost[lane] = factor == 0.f || boost == STOOD_IN ? STOOD_IN : boost + step;
+  }
   // How far the diagonal lies below this lane's first row, at its first column
   const int diagonal = task.in_diagonal_warp() ? tile_column(0) - 16 * warp_id() - tile_row(0) : PANEL;
   UNROLL for (int q = 0; q < 4; ++q) {
@@ -1043,18 +1001,52 @@ DEVICE float4* staged(int place, int row, int group) {
   return reinterpret_cast<float4*>(shared().v) + 128 * place + 8 * row + (group ^ (row & 6));
 }
 
-// The warps from `first` on start to copy the next task's columns.
+// This lane's part of row r of tile i.
+DEVICE float4& staged_row(int i, int r) { return staged(warp_id(), tile_row(r), lane_id() >> 2)[128 * WARPS * i]; }
+
+// Columns are copied in aligned groups of four where they can be. A `ragged` row starts inside a group and reaches
+// into a ninth. That way is for the inner blocks only, so that nothing beyond a row's ends is read.
+struct Rows {
+  const float* a;
+  int width;
+  bool aligned, ragged;
+
+  DEVICE Rows(const Job& job, const Task& task)
+      : a(job.a + task.matrix * job.a_matrix + PANEL * task.block * job.a_column), width(job.n - PANEL * task.block),
+        aligned(job.a_column == 1 && ((job.a_matrix | job.a_row | job.n | u64(job.a) >> 2) & 3) == 0),
+        ragged(job.a_column == 1 && !aligned && task.block > 0 && width >= PANEL + 4) {}
+
+  // How far into its first group a row starts. Rows four apart agree.
+  DEVICE int offset(const Job& job, int row) const { return ((u32(u64(a)) >> 2) + row * u32(job.a_row)) & 3; }
+};
+
+// The ninth groups wait in `partial`, behind all else that shares it.
+DEVICE float4* ninth(int place, int row) { return shared().partial[2][0][0] + 16 * place + row; }
+static_assert(sizeof(Shared::desk) <= 8192 && sizeof(Shared::norms) <= 8192, "the ninths begin there");
+static_assert(8192 + 16 * ROWS <= sizeof(Shared::partial), "each row has one");
+
+// The warps from `first` on start to copy the next task's columns. The crew, once done with `partial`, adds the ninths.
 DEVICE void stage_columns(const Job& job, int first = 0) {
-  if (warp_id() < first) return;
   const Task task = next_task();
   if (!task.exists(job)) return;
-  const int lane = lane_id(), width = job.n - PANEL * task.block;
-  const float* a = job.a + task.matrix * job.a_matrix + PANEL * task.block * job.a_column;
-  if (job.a_column == 1 && ((job.a_matrix | job.a_row | job.n | u64(job.a) >> 2) & 3) == 0) {
+  const Rows source(job, task);
+  const int lane = lane_id(), width = source.width;
+  const float* a = source.a;
+  if (source.ragged && warp_id() < CREW) {
+    ROLLED for (int place = 2 * warp_id() + (lane >> 4); place < SPAN; place += 2 * CREW) {
+      const int row = 16 * task.tile_at(place) + (lane & 15);
+      const float* from = a + row * job.a_row + (PANEL - source.offset(job, row));
+      copy_async_or_zero(ninth(place, lane & 15), from, u32(row) < job.m);
+    }
+    commit_copies();
+  }
+  if (warp_id() < first) return;
+  if (source.aligned || source.ragged) {
     const int group = lane & 7, down = lane >> 3, rows = 4 * group < width ? job.m : 0;
+    a += 4 * group - source.offset(job, down);
     _Pragma("unroll 2") for (int place = warp_id() - first; place < SPAN; place += WARPS - first) {
       const int top = 16 * task.tile_at(place) + down;
-      const float* from = a + top * job.a_row + 4 * group;
+      const float* from = a + top * job.a_row;
       UNROLL for (int k = 0; k < 16; k += 4)
         copy_async_or_zero(staged(place, down + k % 8, group) + 8 * (k & 8), from + k * job.a_row, u32(top + k) < rows);
     }
@@ -1077,16 +1069,35 @@ DEVICE void stage_columns(const Job& job, int first = 0) {
   commit_copies();
 }
 
-DEVICE void load_columns(Block& c) {
+// Asks for a task's columns in L2. That is coherent, so it may be done before the kernel ahead has ended.
+DEVICE void prefetch_columns(const Job& job, const Task& task) {
+  const int column = min(PANEL * task.block + 8 * (thread_id() & 3), job.n - 1);
+  const float* a = job.a + task.matrix * job.a_matrix + column * job.a_column;
+  ROLLED for (int row = thread_id() >> 2; row < job.m; row += THREADS / 4) prefetch(a + row * job.a_row);
+}
+
+// Moves this warp's ragged rows to the start of their places.
+DEVICE void straighten(const Job& job, const Rows& source) {
+  ROLLED for (int r = 0; r < 4; ++r) {
+    const int group = (lane_id() >> 2) + 1, offset = source.offset(job, tile_row(r));
+    const float4* from = group < 8 ? staged(warp_id(), tile_row(r), group) : ninth(warp_id(), tile_row(r));
+    float x[TILES][5];
+    UNROLL for (int i = 0; i < TILES; ++i, from += (group < 8 ? 128 : 16) * WARPS) {
+      const float4 own = staged_row(i, r), more = *from;
+      const float both[7] = {own.x, own.y, own.z, own.w, more.x, more.y, more.z};
+      UNROLL for (int q = 0; q < 5; ++q) x[i][q] = offset & 2 ? both[q + 2] : both[q];
+      UNROLL for (int q = 0; q < 4; ++q) x[i][q] = offset & 1 ? x[i][q + 1] : x[i][q];
+    }
+    __syncwarp();
+    UNROLL for (int i = 0; i < TILES; ++i) staged_row(i, r) = make_float4(x[i][0], x[i][1], x[i][2], x[i][3]);
+  }
+}
+
+DEVICE void load_columns(Block& c, const Job& job, const Task& task) {
   await_copies<0>();
   __syncthreads();
-  UNROLL for (int r = 0; r < 4; ++r) {
-    const float4* from = staged(warp_id(), tile_row(r), lane_id() >> 2);
-    UNROLL for (int i = 0; i < TILES; ++i) {
-      const float4 x = from[128 * WARPS * i];
-      c[i].x[0][r] = x.x, c[i].x[1][r] = x.y, c[i].x[2][r] = x.z, c[i].x[3][r] = x.w;
-    }
-  }
+  if (const Rows source(job, task); source.ragged) straighten(job, source);
+  UNROLL for (int k = 0; k < 4 * TILES; ++k) set_row(c[k % TILES], k / TILES, staged_row(k % TILES, k / TILES));
 }
 
 // Stores value(i) as tile i.
@@ -1218,7 +1229,9 @@ DEVICE void judge(double2 norms, const Job& job, const Task& task, u32 peeked) {
   care.exponent[lane_id()] = exponent;
   care.noise[lane_id()] = noise * noise * float(from_upper_word(square + (u32(2 * exponent) << 20)));
   care.room[lane_id()] = square ? min(max(exponent_of(risk * reciprocal(job.drop_limit)) - 7, 0), MOST_ROOM) : 0;
+  care.boost[lane_id()] = 0;
   if (lane_id()) return;
+  care.pass_growth = 0.f, care.wary = false, shared().rounds = 0;
   care.finite = leading < INFINITE, care.negligible = negligible, care.split = split;
   care.growth = (split ? 4.f : 1.f) * job.growth_budget / largest;  // FP16 has left its share unused
 }
@@ -1239,13 +1252,178 @@ DEVICE void assess(const Block& c, const Job& job, const Task& task, Team& team,
   __syncthreads();
 }
 """,
-    'factor.cu': r"""// Left-looking blocked Householder QR of a whole batch, in one launch.
+    'corner.cuh': r"""// A square panel is ill-conditioned even in a Gaussian matrix, and would take several passes. So unless Q is wanted,
+// one warp factors the last corner of a square matrix by plain Householder, and makes neither V nor T.
+#pragma once
+#include "task.cuh"
+
+// The first two warps hold the corner, and lay it on the desk.
+DEVICE void lay_out_corner(const Tile& tile) {
+  UNROLL for (int r = 0; r < 4; ++r)
+    *reinterpret_cast<float4*>(shared().desk.rows[16 * warp_id() + tile_row(r)] + tile_column(0)) = row_of(tile, r);
+}
+
+OUT_OF_LINE void factor_desk(int m, int n, float* h, int pitch, float* tau) {
+  hold_ids();
+  Column<PANEL> column = {shared().desk, lane_id()};
+  UNROLL for (int i = 0; i < PANEL; ++i) column.x[i] = shared().desk.rows[i][lane_id()];
+  column.factor(m, n, h, pitch, tau);
+}
+
+// The same warps call this once they have stored their columns.
+DEVICE void factor_corner(const Job& job, const Task& task) {
+  const int first = PANEL * task.block;
+  meet_at(CORNER_BARRIER, 2);
+  if (warp_id() == 0)
+    factor_desk(job.m - first, job.n - first, job.out + (i64(task.matrix) * job.m + first) * job.out_pitch + first,
+                job.out_pitch, job.tau + i64(task.matrix) * job.n + first);
+}
+""",
+    'draft.cuh': r"""// A short cut for the chain of panels. V and T take long to make, so the next tasks apply a panel's draft instead.
 //
-// Each task loads its 32 columns, applies the earlier panels as they are published, factors its own panel,
-// publishes that, and stores its columns. So A is read once, H is written once, and look-ahead is free.
-// A thread block that STAYS goes on to another task, whose columns arrive while it ends the last.
-#include "columns.cuh"
-#include "panel.cuh"
+// With B = P^T C, the top of Q^T C is R^-T B, and the rows below it are those of C - P Z, where
+// Z = (top of P - R)^-1 (top of C - R^-T B). The draft is P itself, so B is summed while P is still being factored.
+// The two inverses follow as its answer. An ill-conditioned panel answers with a refusal. It may offer another draft
+// after each round of separate.cuh. If none is sound, V and T are awaited.
+#pragma once
+#include "gram.cuh"
+#include "reflect.cuh"
+
+constexpr int MOST_DRAFTS = 3, NO_DRAFT = -1;  // a panel numbers its drafts by the rounds before them
+constexpr float ANSWER_SCALE = 0x1p15f;  // of inverses whose entries are at most the root of 8 MOST_STRAIN / FAINT
+constexpr float Z_SCALE = 8.f;  // when it is split
+
+// An answer needs no fence, since no 16 bytes of it begin with either of these NaNs.
+constexpr u32 AWAITED = 0xffffffffu, REFUSED = 0xfffffffeu;
+constexpr int ANSWERERS = 32 * SERIAL_WARPS;
+static_assert(!DRAFTS || MOST_DRAFTS * 2 * ANSWERERS * sizeof(uint4) == 24576, "blocked.py gives each panel this");
+
+// The places are used again once the last reader has a panel of its own. A draft also takes the place of a refused one.
+DEVICE u32 draft_index(const Job& job, u32 matrix, u32 panel) {
+  return (matrix + 1) * job.v_tiles - (1 + panel % max(DRAFTS, 1)) * job.tiles;
+}
+
+DEVICE uint4* answer_of(const Job& job, const Task& task, u32 panel, int draft, int thread) {
+  const u32 member = TEAMS ? task.matrix * job.members + task.member : task.matrix;
+  return job.answers + (((member * DRAFTS + panel % max(DRAFTS, 1)) * MOST_DRAFTS + draft) * 2 * ANSWERERS + thread);
+}
+
+template <bool SPLIT> DEVICE void store_draft(const Job& job, const Task& task, int i, const TileHalves& p) {
+  const u32 index = draft_index(job, task.matrix, task.block) + task.tile(i);
+  store_tile(job.v_hi[index], p.hi);
+  if (SPLIT) store_tile(job.v_lo[index], p.lo);
+}
+
+DEVICE void post_answer(const Job& job, const Task& task, int draft, uint4 hi, uint4 lo) {
+  uint4* to = answer_of(job, task, task.block, draft, thread_id());
+  store_relaxed(to, hi), store_relaxed(to + ANSWERERS, lo);
+}
+
+DEVICE void post_mark(const Job& job, const Task& task, int draft, u32 mark) {
+  if (warp_id() < SERIAL_WARPS) post_answer(job, task, draft, make_uint4(mark, 0, 0, 0), make_uint4(mark, 0, 0, 0));
+}
+
+// Posts the inverses that gram.cuh has left, with the signs of R's rows.
+DEVICE void answer(const Job& job, const Task& task, int draft) {
+  if (warp_id() >= SERIAL_WARPS) return;
+  const u32 negated = warp_id() < CREW ? shared().negated >> warp_id() : 0;
+  float x[STEPS];
+  UNROLL for (int k = 0; k < STEPS; ++k) x[k] = own_inverse(k) * (negated >> CREW * k & 1 ? -ANSWER_SCALE : ANSWER_SCALE);
+  const RowQuarter q(x);
+  post_answer(job, task, draft, make_uint4(q.hi[0], q.hi[1], q.hi[2], q.hi[3]),
+              make_uint4(q.lo[0], q.lo[1], q.lo[2], q.lo[3]));
+}
+
+// The warps behind the crew bring the inverses to t[0] and t[1]. Returns false for a refusal.
+DEVICE bool await_answer(const Job& job, const Task& task, int panel, int draft) {
+  const int warp = warp_id() - CREW;
+  const uint4* from = answer_of(job, task, panel, draft, 32 * warp + lane_id());
+  uint4 hi, lo;
+  do hi = load_relaxed(from), lo = load_relaxed(from + ANSWERERS);
+  while (__any_sync(ALL_LANES, max(lo.x, hi.x) == AWAITED));
+  StoredSquare& to = shared().t[warp / CREW];
+  const int at = StoredSquare::block(lane_id() & 3, warp % CREW) + (lane_id() & 28);
+  *reinterpret_cast<uint4*>(to.hi + at) = hi, *reinterpret_cast<uint4*>(to.lo + at) = lo;
+  return hi.x != REFUSED;
+}
+
+// The top of C lies in `total`: as a crew thread's share, and as a row of a tile.
+DEVICE float& top_entry(int i) { return shared().total[tile_column(i / 2)][share_column(i % 2)]; }
+DEVICE float4& top_row(int tile, int r) {
+  return *reinterpret_cast<float4*>(shared().total[16 * (tile & 1) + tile_row(r)] + tile_column(0));
+}
+
+// Gives every member the top of C, which is in the tiles `tops` of one.
+template <bool SPLIT> DEVICE void spread_top(const Block& c, const Job& job, Team& team, int panel, u32 tops) {
+  __syncthreads();
+  UNROLL for (int i = 0; i < TILES; ++i)
+    if (tops >> i & 1) {
+      const Tile seen = rounded<SPLIT>(c[i]);
+      UNROLL for (int r = 0; r < 4; ++r) top_row(warp_id(), r) = row_of(seen, r);
+    }
+  if (!TEAMS) return;
+  __syncthreads();
+  if (warp_id() >= CREW) return;
+  Share top;
+  UNROLL for (int i = 0; i < 8; ++i) top[i] = team.member == lowest_member(job, panel) ? top_entry(i) : 0.f;
+  team.sum(top, panel);
+  UNROLL for (int i = 0; i < 8; ++i) top_entry(i) = top[i];
+}
+
+// From B and the top of C, the crew leaves the new top in `total`, and -Z in `y`.
+template <bool SPLIT> DEVICE void solve_draft(Share& x) {
+  multiply<true>(shared().t[0], x, 1 / V_SCALE);
+  UNROLL for (int i = 0; i < 8; ++i) {
+    const float r = x[i] * (V_SCALE / ANSWER_SCALE);
+    x[i] = top_entry(i) - r, top_entry(i) = r;
+  }
+  multiply<true>(shared().t[1], x, 1.f);
+  store_y<SPLIT>(x, (SPLIT ? Z_SCALE : 1.f) / ANSWER_SCALE);
+}
+
+// Waits for the panel's first draft after `last`. Returns HAS_LO and the bits of such drafts, if any.
+DEVICE u32 await_draft(const Job& job, const Task& task, int panel, int last) {
+  const u32 *word = job.status + panel_index(job, task.matrix, task.member, panel), later = (0 - HAS_DRAFT) << (last + 1);
+  u32 status;
+  do status = load_acquire(word);
+  while (__any_sync(ALL_LANES, !(status & (later | HAS_V | READY))));
+  return from_lane(status & (later | HAS_LO), 0);
+}
+
+// Returns false, and leaves the columns alone, if the panel has no sound draft.
+template <bool SPLIT> DEVICE bool apply_draft(Block& c, const Job& job, const Task& task, Team& team, int panel) {
+  forget_addresses();
+  spread_top<SPLIT>(c, job, team, panel, task.reach(job, panel) ^ task.reach(job, panel + 1));
+  ROLLED for (int draft = NO_DRAFT;;) {
+    forget_addresses();
+    const u32 reach = task.reach(job, panel), status = await_draft(job, task, panel, draft);
+    draft = __ffs(status / HAS_DRAFT) - 1;
+    if (thread_id() == 0) shared().care.wary = draft != 0;
+    if (draft == NO_DRAFT) return false;
+    Source::of(job, task, draft_index(job, task.matrix, panel), reach, status & HAS_LO).fetch<SPLIT>(job);
+    if (!SPLIT) commit_copies(), await_copies<0>(), __syncwarp();
+    project<SPLIT>(c, pinned(own_rows(0)), reach);
+    __syncthreads();
+    Share b;
+    if (warp_id() < CREW) sum_partials(b), team.sum(b, panel);
+    if (!__all_sync(ALL_LANES, __syncthreads_and(warp_id() < CREW || await_answer(job, task, panel, draft)))) continue;
+    if (warp_id() < CREW) solve_draft<SPLIT>(b);
+    break;
+  }
+  forget_addresses();
+  const u32 below = task.reach(job, panel + 1), tops = task.reach(job, panel) ^ below;
+  __syncthreads();
+  update<SPLIT>(c, pinned(own_rows(0)), below, 1 / Z_SCALE, Nothing{});
+  UNROLL for (int i = 0; i < TILES; ++i)
+    if (tops >> i & 1)
+      UNROLL for (int r = 0; r < 4; ++r) set_row(c[i], r, copied(top_row(warp_id(), r)));
+  return true;
+}
+""",
+    'earlier.cuh': r"""// Applies a matrix's earlier panels to a task's columns, in order, as they are published.
+#pragma once
+#include "draft.cuh"
+#include "reflect.cuh"
 
 // All members of a team must choose the same panels, whenever they look. So the choice rests on what cannot change.
 DEVICE bool comes_late(const Task& task, int panel) { return EAGER && panel == task.block - 1; }
@@ -1255,50 +1433,84 @@ DEVICE int earlier_panels(const Job& job, const Task& task) {
   return min(min(task.block, job.panels), (task.top + SPAN) / 2);
 }
 
-// Applies the panels base + i for each bit i of `todo`. Lane i holds that panel's `reach` and `status`.
-// Stops at a panel that finds the columns quiet when the one before did not, and returns it. Otherwise returns -1.
-template <bool SPLIT> DEVICE int apply_ready_panels(
-    Block& c, const Job& job, const Task& task, Team& team, int base, u32 todo, u32 reach, u32 status, int& side,
-    bool& quiet) {
-  auto fetch_next = [&](int to) {
-    const int i = __ffs(todo) - 1;
-    const Reflectors v = {base + i, to, from_lane(reach, i)};
-    todo &= todo - 1;
-    fetch_v<SPLIT>(job, task, v, SPLIT && from_lane(status, i) & HAS_LO);
-    if (fetches_t() && !comes_late(task, v.panel))
-      fetch_t(job, panel_index(job, task.matrix, task.member, v.panel), to);
-    return v;
-  };
-  Reflectors next;
-  if (!SPLIT) next = fetch_next(side), commit_copies();
-  bool more;
-  ROLLED do {
-    const Reflectors v = SPLIT ? fetch_next(side) : Reflectors{next.panel, side, next.reach};
-    side ^= 1;
-    more = todo;
-    if (!SPLIT && more) next = fetch_next(side);  // split operands leave no room to fetch ahead
-    commit_copies();
-    await_copies<SPLIT ? 0 : 1>();
-    __syncwarp();
-    const bool was_quiet = quiet;
-    quiet = reflect<SPLIT>(c, v, team, Whole{}, comes_late(task, v.panel), [&] {
-      const u32 index = panel_index(job, task.matrix, task.member, v.panel);
-      while (__any_sync(ALL_LANES, !(load_acquire(job.status + index) & READY))) {}
-      fetch_t(job, index, v.side);
-      commit_copies();
-      await_copies<0>();
-    });
-    if (quiet && !was_quiet) return await_copies<0>(), v.panel;
-  } while (more);
-  return -1;
+// The clerk looks at the panels from `base` on for all warps, and may wait until the first is ready.
+DEVICE void gather_news(const Job& job, const Task& task, int base, bool waits) {
+  const int count = earlier_panels(job, task), panel = min(base + lane_id(), count - 1);
+  if (!is_clerk() || !count) return;
+  const u32* word = job.status + panel_index(job, task.matrix, task.member, panel);
+  const u32 live = comes_late(task, panel) ? HAS_V : LIVE;
+  u32 status, ready;
+  do status = load_acquire(word), ready = __ballot_sync(ALL_LANES, status & (READY | live));
+  while (waits && !(ready & 1));
+  const News news = {ready, __ballot_sync(ALL_LANES, status & live), __ballot_sync(ALL_LANES, status & HAS_LO)};
+  if (lane_id() == 0) shared().news = news;
+  if (BULK) order_fetches();
 }
 
-// While the columns are judged, the clerk takes a first look at the earlier panels for all warps.
-DEVICE u32& first_status() { return reinterpret_cast<u32*>(shared().total)[lane_id()]; }
-DEVICE void look_ahead(const Job& job, const Task& task) {
-  const int count = earlier_panels(job, task);
-  if (!is_clerk() || !count) return;
-  first_status() = load_acquire(job.status + panel_index(job, task.matrix, task.member, min(lane_id(), count - 1)));
+// Up to 32 panels from `base` on. The first `ready` are known, and bit i of `todo` asks for panel base + i.
+struct Window {
+  int base, size, ready;
+  u32 todo, has_lo;
+
+  DEVICE void read_news() {
+    const News news = shared().news;
+    const u32 waiting = from_lane(~news.ready, 0), unseen = ALL_LANES << ready;
+    ready = min(waiting ? __ffs(waiting) - 1 : 32, size);
+    todo |= from_lane(news.live, 0) & unseen & ALL_LANES >> (32 - ready), has_lo = from_lane(news.has_lo, 0);
+  }
+};
+
+// Applies panels until none is known to be ready. Lane i holds the `reach` of the window's i-th.
+// Stops at a panel that finds the columns quiet when the one before did not, and returns it. Otherwise returns -1.
+template <bool SPLIT> DEVICE int apply_ready_panels(
+    Block& c, const Job& job, const Task& task, Team& team, Window& window, u32 reach, u32& fetches, bool& quiet) {
+  constexpr bool IN_BULK = BULK && !SPLIT;
+  Reflectors next;
+  Source source;
+  auto choose_next = [&](int side) {
+    const int i = __ffs(window.todo) - 1;
+    next = {window.base + i, side, from_lane(reach, i)};
+    window.todo &= window.todo - 1;
+    const bool with_t = !comes_late(task, next.panel), has_lo = window.has_lo >> i & 1;
+    if (IN_BULK) return fetch_in_bulk(job, task, next.panel, side, with_t);
+    source = Source::of(job, task, v_index(job, task.matrix, next.panel), next.reach, has_lo, SPLIT ? 0 : side);
+    if (with_t && fetches_t()) fetch_t(job, panel_index(job, task.matrix, task.member, next.panel), side);
+    if (!SPLIT) source.fetch<false>(job), commit_copies();
+  };
+  choose_next(fetches & 1);
+  if (SPLIT) source.fetch<true>(job);
+  bool more;
+  ROLLED do {
+    const Reflectors v = {next.panel, int(fetches & 1), next.reach};
+    more = window.todo;
+    const bool runs_out = more && !(window.todo & (window.todo - 1)) && window.ready < window.size;
+    const bool late = comes_late(task, v.panel), was_quiet = quiet;
+    if (!SPLIT && more) choose_next(v.side ^ 1);
+    if (IN_BULK) await_fetch(fetches);
+    else if (!SPLIT) more ? await_copies<1>() : await_copies<0>(), __syncwarp();
+    ++fetches;
+    // Split operands leave no room to fetch ahead, so each tile takes the place of one that is done with.
+    auto refill = [&](int i) {
+      if (!SPLIT || !more) return;
+      if (i == 0) choose_next(v.side ^ 1);
+      __syncwarp(), source.fetch_tile<true>(job, i);
+    };
+    auto meanwhile = [&] {
+      if (runs_out) gather_news(job, task, window.base, false);
+      if (!late || !fetches_t()) return;
+      const u32 index = panel_index(job, task.matrix, task.member, v.panel);
+      while (__any_sync(ALL_LANES, !(load_acquire(job.status + index) & READY))) {}
+      fetch_t(job, index, v.side), commit_copies(), await_copies<0>();
+      sync_warps<2 * CREW>();
+    };
+    quiet = reflect<SPLIT>(c, v, team, Whole{}, refill, meanwhile, late);
+    if (quiet && !was_quiet) {
+      if (IN_BULK && more) await_fetch(fetches++);
+      return await_copies<0>(), v.panel;
+    }
+    if (runs_out) window.read_news();
+  } while (more);
+  return -1;
 }
 
 // Clears the rows that a panel reaches if they hold nothing but rounding noise, and returns whether it did.
@@ -1320,27 +1532,40 @@ DEVICE bool drop_noise(Block& c, const Job& job, const Task& task, Team& team, i
   return true;
 }
 
+// The last DRAFTS panels are taken one by one, as drafts if they can be.
 // Returns false if the columns were used up on the way, as those that depend on earlier ones are.
 template <bool SPLIT> DEVICE bool apply_earlier_panels(Block& c, const Job& job, const Task& task, Team& team) {
   const int count = earlier_panels(job, task);
-  int side = 0;
+  u32 fetches = 0;
   bool quiet = !SPLIT;
   ROLLED for (int base = 0, ready; base < count; base += ready) {
-    const int lane = lane_id(), panel = min(base + lane, count - 1);
-    const u32 *word = job.status + panel_index(job, task.matrix, task.member, panel), reach = task.reach(job, panel);
-    const bool late = comes_late(task, panel);
-    u32 status = base ? 0 : first_status(), waiting;
-    while ((waiting = __ballot_sync(ALL_LANES, !(status & (late ? READY | HAS_V : READY)))) & 1)
-      status = load_acquire(word);
-    ready = min(waiting ? __ffs(waiting) - 1 : 32, count - base);
-    const u32 todo = __ballot_sync(ALL_LANES, lane < ready && status & (late ? HAS_V : LIVE));
-    const int stop = todo ? apply_ready_panels<SPLIT>(c, job, task, team, base, todo, reach, status, side, quiet) : -1;
+    const bool drafted = DRAFTS && base >= task.block - DRAFTS;
+    ready = 1;
+    if (drafted && apply_draft<SPLIT>(c, job, task, team, base)) continue;
+    const int end = drafted ? base + 1 : DRAFTS ? min(count, task.block - DRAFTS) : count;
+    const u32 reach = task.reach(job, min(base + lane_id(), end - 1));
+    if (base || __all_sync(ALL_LANES, !(shared().news.ready & 1)))
+      __syncthreads(), gather_news(job, task, base, true), __syncthreads();
+    Window window = {base, min(end - base, 32)};
+    window.read_news();
+    const int stop = window.todo ? apply_ready_panels<SPLIT>(c, job, task, team, window, reach, fetches, quiet) : -1;
+    ready = window.ready;
     if (SPLIT || stop < 0) continue;
     if (drop_noise(c, job, task, team, stop)) return false;
     ready = stop + 1 - base;
   }
   return true;
 }
+""",
+    'factor.cu': r"""// Left-looking blocked Householder QR of a whole batch, in one launch.
+//
+// Each task loads its 32 columns, applies the earlier panels as they are published, factors its own panel,
+// publishes that, and stores its columns. So A is read once, H is written once, and look-ahead is free.
+// A thread block that STAYS goes on to another task, whose columns arrive while it ends the last.
+#include "columns.cuh"
+#include "corner.cuh"
+#include "earlier.cuh"
+#include "panel.cuh"
 
 DEVICE bool has_panel(const Job& job, const Task& task) {
   return task.block < job.panels && task.member >= lowest_member(job, task.block);
@@ -1357,9 +1582,13 @@ DEVICE void skip_panel(const Job& job, const Task& task, float value) {
 
 template <bool SPLIT> DEVICE void work(Block& c, const Job& job, const Task& task, Team& team) {
   forget_addresses();
-  const bool factors = apply_earlier_panels<SPLIT>(c, job, task, team) && has_panel(job, task);
-  if (!factors) team.leave(), skip_panel(job, task, 0.f);
-  const bool staged = factors && factor_panel<SPLIT>(c, job, task, team);
+  bool factors = false, staged = false, has_corner = false;
+  if (const bool left = apply_earlier_panels<SPLIT>(c, job, task, team); left && has_panel(job, task)) {
+    staged = factor_panel<SPLIT>(c, job, task, team), factors = true;
+  } else {
+    team.leave(), skip_panel(job, task, 0.f);
+    has_corner = left && task.in_diagonal_warp() && PANEL * task.block < min(job.m, job.n);
+  }
   if (STAYS && !staged) __syncthreads(), stage_columns(job);
 
   forget_addresses();
@@ -1375,16 +1604,18 @@ template <bool SPLIT> DEVICE void work(Block& c, const Job& job, const Task& tas
         const float r = undo.of[k / 4](shared().own.r[row][column]);
         if (row <= column) tile.x[k / 4][k % 4] = r;
       }
+    if (i == 0 && has_corner) lay_out_corner(tile);
     return tile;
   });
+  if (has_corner) factor_corner(job, task);
 }
 
 DEVICE void do_task(const Job& job, const Task& task) {
   const u32 peeked = peek_norms(job, task);
   Team team(job, task);
   Block c;
-  load_columns(c);
-  assess(c, job, task, team, peeked, [&] { look_ahead(job, task); });
+  load_columns(c, job, task);
+  assess(c, job, task, team, peeked, [&] { expect_fetches(), gather_news(job, task, 0, false); });
   const Care& care = shared().care;
   // A vote tells the compiler that all lanes agree.
   if (__all_sync(ALL_LANES, !care.finite || care.negligible)) {
@@ -1400,6 +1631,7 @@ DEVICE void do_task(const Job& job, const Task& task) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) factor(const Job job) {
+  if (!STAYS && !TEAMS) prefetch_columns(job, Task::of(job, blockIdx.x));  // that ticket is about to be taken
   await_kernel_ahead();  // every load depends on the ticket, so none can move ahead of this
   first_task(job);
   stage_columns(job);
@@ -1410,6 +1642,88 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) factor(const Job
     do_task(job, task);
   } while (STAYS);
 }
+""",
+    'fetch.cuh': r"""// Copies a panel's V and T to shared memory: each warp its own rows, or the copy engine all of them.
+#pragma once
+#include "task.cuh"
+
+// This lane's 16 bytes in the first half of its warp's tile 0. A tile has 64 such.
+DEVICE uint4* own_rows(int side) { return reinterpret_cast<uint4*>(shared().v[side][0] + warp_id()) + lane_id(); }
+
+constexpr int TILE_STEP = 64 * WARPS, SIDE_STEP = 64 * SPAN;
+
+// Where this warp's rows of a panel's V come from, and where they go.
+struct Source {
+  const uint4* from;
+  uint4* to;
+  u32 reach, wraps;  // the tiles to fetch, and those of them that the task's shift has brought from the top
+  bool has_lo;
+
+  DEVICE static Source of(const Job& job, const Task& task, u32 index, u32 reach, bool has_lo, int side = 0) {
+    const u32 place = task.shift + warp_id();
+    const auto from = reinterpret_cast<const uint4*>(job.v_hi + (i64(index + place) + task.top)) + lane_id();
+    return {settled(from), own_rows(side), reach, ALL_LANES << (SPAN + WARPS - 1 - place) / WARPS, has_lo};
+  }
+
+  // Starts to copy tile i. A split tile is a group of copies by itself, so that work can begin on the first.
+  template <bool SPLIT> DEVICE void fetch_tile(const Job& job, int i) const {
+    const uint4* hi = (wraps >> i & 1 ? settled(from - SIDE_STEP) : from) + TILE_STEP * i;
+    uint4* place = to + TILE_STEP * i;
+    if (reach >> i & 1) copy_async(place, hi), copy_async(place + 32, hi + 32);
+    if (!SPLIT) return;
+    const uint4* lo = hi + 64 * (job.v_lo - job.v_hi);
+    place += SIDE_STEP;
+    if (reach >> i & has_lo) copy_async(place, lo), copy_async(place + 32, lo + 32);
+    else if (reach >> i & 1) place[0] = place[32] = uint4{};
+    commit_copies();
+  }
+
+  template <bool SPLIT> DEVICE void fetch(const Job& job) const {
+    __syncwarp();
+    UNROLL for (int i = 0; i < TILES; ++i) fetch_tile<SPLIT>(job, i);
+  }
+};
+
+// Waits for tile i of a split V.
+template <int LATER = TILES - 1> DEVICE void await_tile(int i) {
+  if (i + LATER == TILES - 1) await_copies<LATER>(), __syncwarp();
+  else if constexpr (LATER > 0) await_tile<LATER - 1>(i);
+}
+
+// The last four warps copy T. `index` is its `panel_index`.
+DEVICE bool fetches_t() { return warp_id() >= WARPS - 4; }
+DEVICE void fetch_t(const Job& job, u32 index, int side) {
+  const int at = 32 * (warp_id() - (WARPS - 4)) + lane_id();
+  auto from = reinterpret_cast<const uint4*>(job.t + index) + at;
+  auto to = reinterpret_cast<uint4*>(shared().t + side) + at;
+  copy_async(to, from), copy_async(to + 128, from + 128);
+}
+
+// Once all warps are done with a side, the last three have a panel copied there: T, and V above and below the shift.
+constexpr int FETCHERS = 3;
+DEVICE void fetch_in_bulk(const Job& job, const Task& task, int panel, int side, bool with_t) {
+  const int role = WARPS - 1 - warp_id();
+  if (role >= FETCHERS) return pass_at(SIDE_BARRIER + side, WARPS);
+  auto copy = [&](void* to, const void* from, int bytes) {
+    meet_at(SIDE_BARRIER + side, WARPS);
+    if (bytes) shared().landed[side].fetch(to, from, bytes);
+    shared().landed[side].arrive_after(bytes);
+  };
+  const StoredSquare* t = job.t + panel_index(job, task.matrix, task.member, panel);
+  if (role == 2) return copy(shared().t + side, t, with_t * sizeof(StoredSquare));
+  const int first = max(2 * panel - task.top, role ? task.shift : 0);
+  const int end = min(job.tiles - task.top, role ? SPAN : task.shift);
+  copy(shared().v[side][0] + (first + (role ? 0 : SPAN) - task.shift),
+       job.v_hi + (v_index(job, task.matrix, panel) + task.top + first), max(end - first, 0) * sizeof(StoredTile));
+}
+
+// A task numbers its bulk fetches from zero, and they take turns on the two sides.
+DEVICE void expect_fetches() {
+  if (BULK && warp_id() == WARPS - 2 && lane_id() == 0)
+    UNROLL for (int side = 0; side < 2; ++side) shared().landed[side].expect(FETCHERS);
+}
+
+DEVICE void await_fetch(u32 number) { shared().landed[number & 1].await(number >> 1); }
 """,
     'form_q.cu': r"""// Forms Q from the V and T that `factor` left: each task applies the panels, last first, to 32 columns of I.
 #include "columns.cuh"
@@ -1429,17 +1743,27 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) form_q(const Job
 
   const int last = job.members - 1;  // the one member that took part in every panel
   int side = 0;
-  ROLLED for (int panel = min(task.block, job.panels - 1); panel >= 0; --panel) {
-    const u32 index = panel_index(job, task.matrix, last, panel), status = job.status[index];
-    if (!(status & LIVE)) continue;
-    const Reflectors v = {panel, side, task.reach(job, panel)};
-    fetch_v<true>(job, task, v, status & HAS_LO);
-    if (fetches_t()) fetch_t(job, index, side);
-    commit_copies();
-    await_copies<0>();
-    __syncwarp();
-    reflect<true, true>(c, v, team);
-    side ^= 1;
+  ROLLED for (int base = min(task.block, job.panels - 1); base >= 0; base -= 32) {
+    const int panel = max(base - lane_id(), 0);  // lane i looks at the i-th panel from here
+    const u32 status = job.status[panel_index(job, task.matrix, last, panel)], reach = task.reach(job, panel);
+    u32 todo = __ballot_sync(ALL_LANES, lane_id() <= base && status & LIVE);
+    Reflectors next;
+    Source source;
+    auto choose_next = [&] {
+      const int i = __ffs(todo) - 1;
+      next = {base - i, side ^= 1, from_lane(reach, i)};
+      source = Source::of(job, task, v_index(job, task.matrix, next.panel), next.reach, from_lane(status, i) & HAS_LO);
+      if (fetches_t()) fetch_t(job, panel_index(job, task.matrix, last, next.panel), side);
+    };
+    if (todo) choose_next(), source.fetch<true>(job);
+    ROLLED while (todo) {
+      todo &= todo - 1;
+      reflect<true, true>(c, Reflectors(next), team, Whole{}, [&](int i) {
+        if (!todo) return;
+        if (i == 0) choose_next();
+        __syncwarp(), source.fetch_tile<true>(job, i);
+      });
+    }
   }
   store_columns(job, task, [&](int i) {
     UNROLL for (int k = 0; k < 16; ++k) c[i].x[k / 4][k % 4] /= ONE;
@@ -1463,10 +1787,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) form_q(const Job
 #include "task.cuh"
 
 // Columns [first, width) of the panel are still to do, and the others act as columns of I. Rounding errors grow
-// with the square of |D U^-1 e_j|, where D holds the columns' norms. A pass ends before that passes `growth`.
+// with the square of |D U^-1 e_j|, where D holds the columns' norms. That is column j's growth.
 struct Pass {
   int first, width;
-  float growth;
   DEVICE bool covers(int column) const { return column >= first && column < width; }
 };
 
@@ -1479,15 +1802,33 @@ template <int N> DEVICE void load_pivot_rows(float (&x)[N][CREW], const float (*
   UNROLL for (int c = 0; c <= OWN; ++c) load_floats(x[c], posted[c == OWN ? own : c]);
 }
 
-// Leaves R in the upper half of `own.r`, without its signs and still boosted.
+// For a draft, both factorisations also invert: they treat the columns of I as further ones of their matrix.
+// A warp's first tile of `v` holds its rows of R^-T, or of the negated inverse of the top of P less R.
+DEVICE float& own_inverse(int step) {
+  return reinterpret_cast<float*>(shared().v[0][0] + warp_id())[32 * step + lane_id()];
+}
+
+// Whether a warp's eight rows of an inverse, scaled for unit columns, would magnify errors little.
+constexpr float MOST_STRAIN = 2.5f;  // their mean square; each lane gives its share
+DEVICE bool is_tame(float squares) {
+  UNROLL for (int d = 1; d < 32; d *= 2) squares += __shfl_xor_sync(ALL_LANES, squares, d);
+  return squares <= STEPS * MOST_STRAIN;
+}
+
+constexpr float LOST = 0x1p-14f;  // the share of a squared norm that is too little to go on with
+
+// Leaves R in the upper half of `own.r`, without its signs and still boosted. It may be `followed` by LU.
+// If it is WARY and a column before `vital` is LOST, it gives up, and tells LU by a negative pivot.
 //
 // The next step waits only for its own rows, so each thread also works out the column of R that its row there
 // needs. The later rows are brought up to date a step late, while the roots are on their way.
-OUT_OF_LINE void cholesky(const Pass pass) {
+template <bool INVERTS, bool WARY> OUT_OF_LINE bool cholesky(Pass pass, bool followed, int vital) {
   hold_ids();
-  constexpr int NEXT = OWN + 1;
+  if (INVERTS) pass = {0, PANEL}, followed = true;  // as they always are; constants take no registers
+  constexpr int NEXT = OWN + 1, UNIT = NEXT + 1;
   const int warp = warp_id(), lane = lane_id(), first = pass.first >> 2, top = CREW * first + warp;
-  float g[STEPS], r[NEXT + 1][CREW] = {};
+  float g[STEPS], unit[STEPS], r[UNIT + 1][CREW] = {}, squares = 0.f;
+  UNROLL for (int k = 0; k < STEPS; ++k) unit[k] = top + CREW * k == lane;
   UNROLL for (int k = 0; k < STEPS; ++k) g[k] = (shared().total + top)[CREW * k][lane];  // the last may be junk
   if (pass.width - pass.first < PANEL)
     UNROLL for (int k = 0; k < STEPS; ++k)
@@ -1495,66 +1836,88 @@ OUT_OF_LINE void cholesky(const Pass pass) {
   Board::Step* posted = shared().board.steps + first;
   int own = place_of(lane, first);
   posted->gram[own][warp] = g[0], posted->r_before[own][warp] = 0.f;
-  ROLLED for (int step = first; CREW * step < pass.width; ++step) {
+  if (INVERTS) posted->unit[lane][warp] = unit[0];
+  float spare = lane >= pass.first && lane < vital ? (1 - LOST) * shared().total[lane][lane] : not_a_number();
+  bool lost = false;
+  ROLLED for (int step = first; CREW * step < pass.width && !lost; ++step) {
     const float before[CREW] = {r[OWN][0], r[OWN][1], r[OWN][2], r[OWN][3]};
+    const float unit_before[CREW] = {r[UNIT][0], r[UNIT][1], r[UNIT][2], r[UNIT][3]};
     sync_warps<CREW>();
     load_pivot_rows(r, posted->gram, own);
     load_floats(r[NEXT], posted->gram[CREW + warp]);
+    if (INVERTS) load_floats(r[UNIT], posted->unit[lane]);
+    UNROLL for (int t = 0; t < CREW; ++t) subtract_if(lane > CREW * (step - 1) + t, spare, before[t], before[t]);
+    lost = WARY && __any_sync(ALL_LANES, spare < 0.f);
     UNROLL for (int k = 1; k < STEPS; ++k) {
       float other[CREW];
       load_floats(other, posted->r_before[CREW * k + warp]);
-      g[k - 1] = g[k];
+      g[k - 1] = g[k], unit[k - 1] = unit[k];
       UNROLL for (int t = 0; t < CREW; ++t) g[k - 1] = fmaf(-other[t], before[t], g[k - 1]);
+      UNROLL for (int t = 0; t < CREW; ++t) unit[k - 1] = fmaf(-other[t], unit_before[t], unit[k - 1]);
     }
     UNROLL for (int t = 0; t < CREW; ++t) {
       const float root = reciprocal_root(r[t][t]);
-      UNROLL for (int c = t + 1; c <= NEXT; ++c) {
+      UNROLL for (int c = t + 1; c <= UNIT; ++c) {
         r[c][t] *= root;
         UNROLL for (int i = t + 1; i < CREW && i <= c; ++i) r[c][i] = fmaf(-r[i][t], r[c][t], r[c][i]);
       }
-      g[0] = fmaf(-r[NEXT][t], r[OWN][t], g[0]);
+      g[0] = fmaf(-r[NEXT][t], r[OWN][t], g[0]), unit[0] = fmaf(-r[NEXT][t], r[UNIT][t], unit[0]);
     }
     ++posted, own = place_of(own, 1);
+    if (lost) r[OWN][0] = -1.f;
     if (lane >> 3 == warp) store_floats(posted->r_before[own], r[OWN]);
     posted->gram[own][warp] = g[0];
-    if (SERIAL_WARPS > CREW) hand_over(step);
+    if (INVERTS) posted->unit[lane][warp] = unit[0];
+    if (SERIAL_WARPS > CREW && followed) hand_over(step);
+    const float inverse = warp & 2 ? (warp & 1 ? r[UNIT][3] : r[UNIT][2]) : warp & 1 ? r[UNIT][1] : r[UNIT][0];
+    if (INVERTS) own_inverse(step) = inverse;
   }
   sync_warps<CREW>();
   UNROLL for (int step = 0; step < STEPS; ++step)
-    if (const int row = CREW * step + warp; pass.covers(row) && row <= lane)
-      shared().own.r[row][lane] = shared().board.steps[step + 1].r_before[place_of(lane, step + 1)][warp];
+    g[step] = shared().board.steps[step + 1].r_before[place_of(lane, step + 1)][warp];
+  const u32 rows = (ALL_LANES << pass.first & ALL_LANES >> (PANEL - 1 - min(lane, pass.width - 1))) >> warp;
+  UNROLL for (int step = 0; step < STEPS; ++step)
+    if (rows >> CREW * step & 1) shared().own.r[CREW * step + warp][lane] = g[step];
+  UNROLL for (int step = 0; step < STEPS; ++step) squares = fmaf(own_inverse(step), own_inverse(step), squares);
+  return INVERTS && is_tame(squares * shared().total[lane][lane]);
 }
 
 // Leaves V_SCALE U^-T in `y`, the signs of R's rows in `negated`, and each column's growth beside `total`.
 // Rows of the top that are done leave their registers to rows of U^-1, which take the same column operations.
-OUT_OF_LINE void lower_upper(const Pass pass) {
+template <bool INVERTS, bool WARY> OUT_OF_LINE bool lower_upper(Pass pass) {
   hold_ids();
+  if (INVERTS) pass = {0, PANEL};
   const int warp = warp_id() % CREW, lane = lane_id();
   int step = pass.first >> 2;
-  float b[STEPS];
+  float b[STEPS], unit[STEPS];
   UNROLL for (int k = 0; k < STEPS; ++k) {
     const int row = CREW * (step + k) + warp;
     b[k] = pass.covers(lane) && row < PANEL ? shared().own.top[row][lane] : 0.f;
+    unit[k] = row == lane;
   }
   auto& columns = shared().board.columns[warp];
   float* inverses = shared().board.inverses[warp];
   inverses[lane] = 0.f;
   Board::Step* posted = shared().board.steps + step;
   posted->top[place_of(lane, step)][warp] = b[0];
-  ROLLED for (int past = lane - CREW * step; CREW * step < pass.width; ++step, past -= CREW) {
-    float r[OWN + 1][CREW], u[OWN + 1][CREW], inverse[CREW], column[STEPS];
+  if (INVERTS) posted->unit[PANEL + lane][warp] = unit[0];
+  bool lost = false;
+  ROLLED for (int past = lane - CREW * step; CREW * step < pass.width && !lost; ++step, past -= CREW) {
+    float r[OWN + 1][CREW], u[OWN + 1][CREW], inverse[CREW], column[STEPS], x[CREW] = {};
     if (SERIAL_WARPS > CREW) take_over(step);
     else sync_warps<CREW>();
     load_pivot_rows(u, posted->top, past & (PANEL - 1));
+    if (INVERTS) load_floats(x, posted->unit[PANEL + lane]);
     const int own = place_of(past, 1);
     ++posted;
     UNROLL for (int c = 0; c <= OWN; ++c) load_floats(r[c], posted->r_before[c == OWN ? own : place_of(c, 1)]);
-    b[0] = past == warp;
+    b[0] = past == warp, unit[0] = 0.f, lost = WARY && __any_sync(ALL_LANES, r[0][0] < 0.f);
     if (u32(past) < CREW) store_floats(columns[past], b);
     __syncwarp();
     UNROLL for (int t = 0; t < CREW; ++t) {
       const float sign = copysignf(1.f, u[t][t]), size = reciprocal(fabsf(u[t][t]) + r[t][t]);
-      inverse[t] = sign * size;
+      inverse[t] = sign * size, x[t] *= inverse[t];
+      UNROLL for (int i = t + 1; i < CREW; ++i) x[i] = fmaf(-u[t][i], x[t], x[i]);
       UNROLL for (int c = t + 1; c <= OWN; ++c) {
         u[c][t] = fmaf(sign, u[c][t], r[c][t]) * size;
         UNROLL for (int i = t + 1; i < CREW; ++i) u[c][i] = fmaf(-u[t][i], u[c][t], u[c][i]);
@@ -1564,9 +1927,12 @@ OUT_OF_LINE void lower_upper(const Pass pass) {
       load_floats(column, columns[t]);
       UNROLL for (int i = t - 1; i >= 0; --i) subtract_if(past > t, u[OWN][i], u[t][i], u[OWN][t]);
       UNROLL for (int k = 0; k < STEPS; ++k) subtract_if(past > t, b[k], column[k], u[OWN][t]);
+      UNROLL for (int i = t - 1; i >= 0; --i) x[i] = fmaf(-u[t][i], x[t], x[i]);
+      UNROLL for (int k = 0; k < STEPS; ++k) unit[k] = fmaf(-column[k], x[t], unit[k]);
     }
     posted->top[own][warp] = b[1];
-    shift_in(b, b[0]);
+    if (INVERTS) posted->unit[PANEL + lane][warp] = unit[1];
+    shift_in(b, b[0]), shift_in(unit, unit[0]);
     if (lane == 0) store_floats(inverses + CREW * step, inverse);
   }
 
@@ -1574,31 +1940,151 @@ OUT_OF_LINE void lower_upper(const Pass pass) {
   const float inverse = V_SCALE * inverses[lane];
   const u32 negated = __ballot_sync(ALL_LANES, inverse > 0.f);
   if (warp == 0 && lane == 0) shared().negated = negated;
-  ROLLED for (; step < STEPS; ++step) shift_in(b, 0.f);
-  float growth = 0.f;
+  ROLLED for (; step < STEPS && !INVERTS; ++step) shift_in(b, 0.f);
+  float growth = 0.f, squares = 0.f;
   UNROLL for (int k = 0; k < STEPS; ++k) {
     b[k] *= inverse;
-    growth = fmaf(b[k] * b[k], shared().total[CREW * k + warp][CREW * k + warp], growth);
+    const float square = shared().total[CREW * k + warp][CREW * k + warp];
+    growth = fmaf(b[k] * b[k], square, growth), squares = fmaf(unit[k] * unit[k], square, squares);
   }
-  shared().total[lane][PANEL + warp] = growth / (V_SCALE * V_SCALE);
+  shared().total[lane][PANEL + warp] = lost ? not_a_number() : growth / (V_SCALE * V_SCALE);
   RowQuarter(b).store(shared().y, lane, warp);
+  UNROLL for (int k = 0; k < STEPS && INVERTS; ++k) own_inverse(k) = unit[k];
+  // A column with nothing below the diagonal gets no reflection, which its draft would not know.
+  const float pivot = shared().board.steps[lane / CREW + 1].r_before[place_of(lane, lane / CREW + 1)][lane % CREW];
+  return INVERTS && is_tame(squares) && fabsf(inverse) * pivot > 0.501f * V_SCALE;
 }
 
-// A thread block with few warps gives them both jobs.
-DEVICE void factor_gram(const Pass& pass) {
-  if (warp_id() < CREW) cholesky(pass);
-  if (warp_id() >= SERIAL_WARPS - CREW && warp_id() < SERIAL_WARPS) lower_upper(pass);
-  __syncthreads();
-}
-
-DEVICE int pass_end(const Pass& pass) {
+// The first column that grows more than `allowed`. A pass ends there, but it covers at least one.
+DEVICE int pass_end(const Pass& pass, float allowed) {
   const int lane = lane_id();
   float growth[CREW];
   load_floats(growth, shared().total[lane] + PANEL);
-  const bool safe = lane < pass.width && (growth[0] + growth[1]) + (growth[2] + growth[3]) <= pass.growth;
+  const bool safe = lane < pass.width && (growth[0] + growth[1]) + (growth[2] + growth[3]) <= allowed;
   const u32 unsafe = __ballot_sync(ALL_LANES, lane > pass.first && !safe);
   return unsafe ? __ffs(unsafe) - 1 : PANEL;
 }
+""",
+    'householder.cuh': r"""// Plain Householder QR in FP32 of a matrix of up to SIDE x SIDE, by a thread for each column. SIDE is 32 or 64.
+#pragma once
+#include "numbers.cuh"
+
+constexpr int STAGE = 8;  // rows that a column sheds before it goes on in fewer registers
+constexpr float NOTHING = 0x1p-100f;  // a squared norm that is far under the rounding of its column
+
+// Both zeros count as positive, because adding nothing may turn one into the other.
+DEVICE float sign_of(float x) { return x < 0.f ? -1.f : 1.f; }
+
+// The scalars of a reflector follow from its column's entry `alpha` on the diagonal, and the squared norm `below` that.
+// The quickest form is I - weight u u^T, where u is the column with `head` on the diagonal.
+struct alignas(16) Reflector {
+  float head, weight;
+
+  DEVICE static Reflector of(float alpha, float below) {
+    const float square = below + fmaf(alpha, alpha, 0x1p-126f), norm = square * reciprocal_root(square);
+    return {fmaf(sign_of(alpha), norm, alpha), below < NOTHING ? 0.f : reciprocal(fmaf(fabsf(alpha), norm, square))};
+  }
+};
+
+// The same in LAPACK's form: R's entry, tau, and the factor that turns the column into v.
+struct Finished {
+  float beta, tau, scale;
+
+  DEVICE Finished(float alpha, float below) {
+    const bool idle = below < NOTHING;
+    const float square = fmaf(alpha, alpha, below), root = refined_reciprocal_root(square);
+    beta = idle ? alpha : -sign_of(alpha) * square * root;
+    tau = idle ? 0.f : fmaf(fabsf(alpha), root, 1.f);
+    scale = idle ? 0.f : refined_reciprocal(alpha - beta);
+  }
+};
+
+template <int SIDE> struct Desk {
+  float posted[SIDE];      // the column that makes this step's reflector
+  float rows[SIDE][SIDE];  // those that have left the registers
+  Reflector reflector;
+};
+
+// Leaves out the first entry.
+template <int HEIGHT, int N, int SIDE> DEVICE float dot_below(const float (&a)[N], const float (&b)[SIDE]) {
+  float sums[4] = {};
+  UNROLL for (int i = 1; i < HEIGHT; ++i) sums[i & 3] = fmaf(a[i], b[i], sums[i & 3]);
+  return (sums[1] + sums[2]) + (sums[3] + sums[0]);
+}
+
+// A column from the current row down. Each step moves it up by one register.
+template <int SIDE> struct Column {
+  Desk<SIDE>& desk;
+  int number;
+  float x[SIDE];
+  float below, own_below;  // the squared norm under the current row, and under the diagonal
+
+  // Every thread gets that of column j. All have read the post by then.
+  DEVICE Reflector from_column(Reflector own, int j) {
+    if (SIDE == 32) return __syncwarp(), Reflector{from_lane(own.head, j), from_lane(own.weight, j)};
+    if (number == j) desk.reflector = own;
+    __syncthreads();
+    return desk.reflector;
+  }
+
+  // Every column gets ready to make reflector j, so that its norm need not wait for the post.
+  template <int HEIGHT> DEVICE void offer(int j) {
+    float v[HEIGHT];
+    UNROLL for (int i = 0; i < HEIGHT; ++i) v[i] = x[i];
+    if (number == j) store_floats(desk.posted, v);
+    below = dot_below<HEIGHT>(x, x);
+  }
+
+  // Reflects with column j, whose entries all lie in the first HEIGHT registers.
+  template <int HEIGHT> DEVICE void step(int j) {
+    float v[HEIGHT];
+    if (SIDE == 32) __syncwarp();
+    else __syncthreads();
+    load_floats(v, desk.posted);
+    const float dot = dot_below<HEIGHT>(v, x), later = number > j;
+    const Reflector reflector = from_column(Reflector::of(x[0], below), j);
+    const float factor = fmaf(reflector.head, x[0] * later, dot * later) * -reflector.weight;
+    if (number == j) own_below = below;
+    desk.rows[j][number] = fmaf(reflector.head, factor, x[0]);
+    UNROLL for (int i = 1; i < HEIGHT; ++i) x[i - 1] = fmaf(v[i], factor, x[i]);
+    x[HEIGHT - 1] = 0.f;
+    offer<HEIGHT>(j + 1);
+  }
+
+  // Takes the steps from j on, with ever fewer registers.
+  template <int HEIGHT> DEVICE void run(int j, int m, int steps) {
+    ROLLED for (const int end = min(steps, m - HEIGHT + STAGE); j < end; ++j) step<HEIGHT>(j);
+    if constexpr (HEIGHT > STAGE) run<HEIGHT - STAGE>(j, m, steps);
+  }
+
+  // Factors the m x n matrix that the threads hold in `x`, with zeros around it. The rows of H lie `pitch` apart.
+  DEVICE void factor(int m, int n, float* h, i64 pitch, float* tau) {
+    const int steps = min(m, n), height = number < n ? m : 0;
+    u32 largest = 0;  // as bits, among which NaN sorts highest
+    UNROLL for (int i = 0; i < SIDE; ++i) largest = max(largest, __float_as_uint(fabsf(x[i])));
+    const int exponent = min(30 - exponent_of(__uint_as_float(largest)), 126);  // no square overflows or underflows
+    const bool finite = largest < 0x7f800000u;
+    const bool all = SIDE == 32 ? __all_sync(ALL_LANES, finite) : __syncthreads_and(finite);
+    const float scale = all ? power_of_two(exponent) : not_a_number();
+    UNROLL for (int i = 0; i < SIDE; ++i) x[i] *= scale;
+
+    offer<SIDE>(0);
+    run<SIDE>(0, m, steps);
+
+    auto& rows = desk.rows;
+    if (steps < m)
+      UNROLL for (int i = 0; i < SIDE; ++i)
+        if (steps + i < m) rows[steps + i][number] = x[i];
+    const Finished finished(rows[number][number], own_below);
+    const float undo = power_of_two(-exponent);
+    rows[number][number] = finished.beta;
+    if (number < steps) tau[number] = finished.tau;
+    h += number;
+    UNROLL for (int i = 0; i < SIDE; ++i) x[i] = rows[i][number] * (i > number ? finished.scale : undo);
+    UNROLL for (int i = 0; i < SIDE; ++i, h = settled(h + pitch))
+      if (i < height) *h = x[i];
+  }
+};
 """,
     'panel.cuh': r"""// Factors a task's own columns, from the diagonal down, in passes over their Gram matrix.
 //
@@ -1608,6 +2094,7 @@ DEVICE int pass_end(const Pass& pass) {
 #pragma once
 #include "boost.cuh"
 #include "columns.cuh"
+#include "draft.cuh"
 #include "gram.cuh"
 #include "reflect.cuh"
 #include "separate.cuh"
@@ -1618,44 +2105,68 @@ static_assert(V_SCALE == 1 << ((V_ONE >> 10) - 15), "V_ONE must follow V_SCALE")
 
 template <bool SPLIT> constexpr u32 STORED_V = HAS_V | (SPLIT ? HAS_LO : 0);
 
+// After a barrier, the last warp publishes what all have stored.
+DEVICE void set_status(const Job& job, const Task& task, u32 bits) {
+  if (warp_id() == WARPS - 1 && lane_id() == 0)
+    set_bits_release(job.status + panel_index(job, task.matrix, task.member, task.block), bits);
+}
+
 // Leaves P^T P in `total`, and the top of P in `own.top`. The clerk has time here to take a ticket.
 template <bool SPLIT>
-DEVICE void gram_matrix(const Block& c, const Job& job, const Task& task, u32 reach, Team& team, bool takes_ticket) {
+DEVICE void gram_matrix(
+    const Block& c, const Job& job, const Task& task, u32 reach, Team& team, bool takes_ticket, int draft) {
   const u32 ticket = takes_ticket ? take_ticket(job) : 0;
   if (task.in_diagonal_warp()) {
     const Tile seen = rounded<SPLIT>(c[0]);
     UNROLL for (int r = 0; r < 4; ++r)
       *reinterpret_cast<float4*>(shared().own.top[16 * warp_id() + tile_row(r)] + tile_column(0)) = row_of(seen, r);
   }
-  store_partial<SPLIT>(reach, [&](int i, bool, TileHalves& a, TileHalves& b) {
+  store_partial<SPLIT>(reach, [&](int i, bool again, TileHalves& a, TileHalves& b) {
     a = b = to_halves<SPLIT>(c[i]);
+    if (draft != NO_DRAFT && !again) store_draft<SPLIT>(job, task, i, a);
   });
+  if (draft != NO_DRAFT) post_mark(job, task, draft, AWAITED);
   __syncthreads();
   if (takes_ticket) announce(job, ticket);
   const int lowest = lowest_member(team.job, task.block), courier = warp_id() - FIRST_COURIER;
   const bool carries_top = TEAMS && lowest < team.job.members - 1 && u32(courier) < CREW;
   float* own_top = shared().own.top[0] + 8 * (32 * courier + lane_id());
   Share x;
-  if (carries_top) ++team.tops.round;
-  if (carries_top && task.has_diagonal()) load_floats(x, own_top), team.tops.post(x, task.member);
+  if (carries_top) ++team.tops_sent;
+  if (carries_top && task.has_diagonal()) load_floats(x, own_top), team.tops().post(x, task.member);
   if (warp_id() < CREW) {
     sum_partials(x);
     team.sum(x, task.block);
     store_total(x);
   }
   if (carries_top)  // The sender reads it back too, since the mail costs a bit.
-    team.tops.collect<1>(lowest, lowest + 1, [&](const Share& top) { store_floats(own_top, top); });
+    team.tops().collect<1>(lowest, lowest + 1, [&](const Share& top) { store_floats(own_top, top); });
   __syncthreads();
 }
 
 // A pass's errors are relative to what is left of the columns, so the less is left, the more they may grow.
+// Separating hides how little that is, so a panel keeps the most that it was allowed. One warp works it out.
 constexpr float LEAST_GROWTH = 3.f, MOST_GROWTH = 1000.f;
-DEVICE float allowed_growth(const Pass& pass, float restore) {
+DEVICE void allow_growth(const Pass& pass) {
   const int lane = lane_id();
+  Care& care = shared().care;
+  const float restore = restoring_factor();
   const float left = pass.covers(lane) ? shared().total[lane][lane] * restore * restore : 0.f;
   const float most = __uint_as_float(__reduce_max_sync(ALL_LANES, __float_as_uint(left)));
   const float shrunk = power_of_two(NORM_EXPONENT - 1) * reciprocal_root(fmaxf(most, 1.f));
-  return fminf(fmaxf(shared().care.growth, LEAST_GROWTH) * fmaxf(shrunk, 1.f), MOST_GROWTH);
+  const float allowed = fminf(fmaxf(care.growth, LEAST_GROWTH) * fmaxf(shrunk, 1.f), MOST_GROWTH);
+  if (lane == 0) care.pass_growth = fmaxf(care.pass_growth, allowed);
+  __syncwarp();
+}
+
+// Returns whether a draft is sound. A thread block with few warps gives them both jobs.
+template <bool INVERTS, bool WARY> DEVICE bool factor_gram(const Pass& pass) {
+  bool sound = true;
+  if (warp_id() < CREW)
+    sound = cholesky<INVERTS, WARY>(pass, true, WARY && may_separate(pass) ? pass.width - FEW_COLUMNS : 0);
+  if (warp_id() >= SERIAL_WARPS - CREW && warp_id() < SERIAL_WARPS) sound = lower_upper<INVERTS, WARY>(pass);
+  if (INVERTS) return __all_sync(ALL_LANES, __syncthreads_and(sound));
+  return __syncthreads(), false;
 }
 
 // The chosen columns become those of P times the transpose of `y`. Of V, only the part below the diagonal is of use.
@@ -1690,7 +2201,6 @@ template <bool SPLIT> DEVICE void combine_columns(Block& c, u32 reach, u32 chose
 // columns are left. The columns from `end` on are no reflectors, but they are finite, and T will be zero there.
 template <bool SPLIT>
 DEVICE void store_v(const Block& c, const Job& job, const Task& task, u32 reach, int end, bool complete) {
-  auto& buffers = shared().v[warp_id()];
   const u32 index = v_index(job, task.matrix, task.block);
   const bool needed_here = PANEL * task.block + end < job.n && end < PANEL;
   store_partial<SPLIT>(reach, [&](int i, bool again, TileHalves& below, TileHalves& v) {
@@ -1706,8 +2216,8 @@ DEVICE void store_v(const Block& c, const Job& job, const Task& task, u32 reach,
     if (again) return;
     if (complete) store_tile(job.v_hi[index + task.tile(i)], v.hi);
     if (complete && SPLIT) store_tile(job.v_lo[index + task.tile(i)], v.lo);
-    if (needed_here) store_tile(buffers[0][i], v.hi);
-    if (needed_here && SPLIT) store_tile(buffers[1][i], v.lo);
+    if (needed_here) store_tile(shared().v[0][i][warp_id()], v.hi);
+    if (needed_here && SPLIT) store_tile(shared().v[1][i][warp_id()], v.lo);
   });
 }
 
@@ -1717,40 +2227,39 @@ DEVICE bool is_triangular(const Pass& pass) {
   return pass.first == 0 && __all_sync(ALL_LANES, shared().total[lane_id()][lane_id()] == 0.f);
 }
 
-// The crew builds T, publishes a complete panel, and gives the new rows of R their signs and their true size.
-template <bool SPLIT>
-DEVICE void finish_pass(const Job& job, const Task& task, Team& team, const Pass& pass, int end, float restore) {
+// The crew gives the new rows of R their signs and their true size, builds T, and publishes a complete panel.
+template <bool SPLIT> DEVICE void finish_pass(const Job& job, const Task& task, Team& team, const Pass& pass, int end) {
   const int lane = lane_id(), row = 8 * warp_id() + (lane >> 2);
   Share products;
   sum_partials(products);
   team.sum(products, task.block);
   store_total(products);
   sync_warps<CREW>();
-  const float tau = lane < end ? own_tau() : 0.f;
-  const RowQuarter t = triangle_row(row, tau);
+  const float tau = lane < end ? own_tau() : 0.f, restore = restoring_factor();
   const u32 live = __ballot_sync(ALL_LANES, tau != 0.f);
-  if (end == pass.width || is_triangular(pass)) {
-    const u32 index = panel_index(job, task.matrix, task.member, task.block);
-    t.store(job.t[index], row, lane & 3);
-    sync_warps<CREW>();
-    if (warp_id() == 0 && lane == 0)
-      set_bits_release(job.status + index, READY | (live ? LIVE : 0) | (end == pass.width ? STORED_V<SPLIT> : 0));
-    if (warp_id() == 1 && task.has_diagonal() && lane < pass.width)
-      job.tau[i64(task.matrix) * min(job.m, job.n) + PANEL * task.block + lane] = tau;
-  }
-  t.store(shared().own.t, row, lane & 3);
   // With nothing below the diagonal there is no reflection, as in LAPACK, so the row keeps its sign.
-  const u32 negated = shared().negated ^ ~live;
+  const u32 flips = (shared().negated ^ ~live) >> warp_id();
   // Below the diagonal lies the F of separate.cuh.
   const u32 fresh = (ALL_LANES << pass.first & ALL_LANES >> (PANEL - 1 - lane)) >> warp_id();
-  const u32 flips = negated >> warp_id();
   float* column = shared().own.r[warp_id()] + lane;
   UNROLL for (int k = 0; k < PANEL; k += CREW)
     column[PANEL * k] *= !(fresh >> k & 1) ? 1.f : flips >> k & 1 ? -restore : restore;
+  const bool complete = end == pass.width || is_triangular(pass);
+  if (complete && warp_id() == 2 && task.has_diagonal() && lane < pass.width)
+    job.tau[i64(task.matrix) * min(job.m, job.n) + PANEL * task.block + lane] = tau;
+  const RowQuarter t = triangle_row(row, tau);
+  if (end < PANEL) t.store(shared().own.t, row, lane & 3);
+  if (!complete) return;
+  const u32 index = panel_index(job, task.matrix, task.member, task.block);
+  t.store(job.t[index], row, lane & 3);
+  sync_warps<CREW>();
+  if (warp_id() == CREW - 1 && lane == 0)
+    set_bits_release(job.status + index, READY | (live ? LIVE : 0) | (end == pass.width ? STORED_V<SPLIT> : 0));
 }
 
 // Rows [first, last) of the columns from `end` on are part of R now.
-DEVICE void retire_rows(Tile& tile, int first, int last, int end, float restore) {
+DEVICE void retire_rows(Tile& tile, int first, int last, int end) {
+  const float restore = restoring_factor();
   UNROLL for (int q = 0; q < 4; ++q) {
     float mine = from_lane(restore, tile_column(q));
     UNROLL for (int r = 0; r < 4; ++r) {
@@ -1764,44 +2273,52 @@ DEVICE void retire_rows(Tile& tile, int first, int last, int end, float restore)
 
 // Returns whether the next task's columns are on their way.
 template <bool SPLIT> DEVICE bool factor_panel(Block& c, const Job& job, const Task& task, Team& team) {
-  const u32 reach = from_lane(task.reach(job, task.block), 0);
+  constexpr bool HURRIES = DRAFTS != 0;
   Pass pass = {0, min(PANEL, min(job.m, job.n) - PANEL * task.block)};
-  Boost boost = {shared().care.room[lane_id()], 1.f};
-  if (thread_id() == 0) shared().rounds = 0;
   bool takes_ticket = STAYS, staged = false;
   ROLLED while (pass.first < pass.width) {
     forget_addresses();
-    gram_matrix<SPLIT>(c, job, task, reach, team, takes_ticket);
+    u32 reach = task.reach(job, task.block);
+    const int rounds = from_lane(shared().rounds, 0);
+    int draft = HURRIES && pass.width - pass.first == PANEL && rounds < MOST_DRAFTS ? rounds : NO_DRAFT;
+    gram_matrix<SPLIT>(c, job, task, reach, team, takes_ticket, draft);
     takes_ticket = false;
-    if (boost_faint_columns(c, task, reach, pass, boost)) continue;
-    pass.growth = allowed_growth(pass, boost.restore);
+    if (boost_faint_columns(c, task, reach, pass)) continue;
+    if (__any_sync(ALL_LANES, HURRIES && restoring_factor() == 0.f)) draft = NO_DRAFT;  // a draft has no stand-ins
+    if (warp_id() == SERIAL_WARPS - 1) allow_growth(pass);
+    if (draft != NO_DRAFT) set_status(job, task, HAS_DRAFT << draft | (SPLIT ? HAS_LO : 0));
     forget_addresses();
-    factor_gram(pass);
+    // Looking out for a lost column saves time on a panel that must be separated, and costs some on any other.
+    const bool wary = __all_sync(ALL_LANES, shared().care.wary);
+    const bool sound = draft == NO_DRAFT ? factor_gram<false, HURRIES>(pass)
+                       : wary            ? factor_gram<HURRIES, HURRIES>(pass)
+                                         : factor_gram<HURRIES, false>(pass);
     forget_addresses();
-    const int end = pass_end(pass);
+    const int end = pass_end(pass, shared().care.pass_growth);
+    if (sound && end == PANEL) answer(job, task, draft);
+    else if (draft != NO_DRAFT) post_mark(job, task, draft, REFUSED);
     if (falls_short(pass, end)) {
-      separate(c, reach, pass, boost);
+      separate(c, job, task, pass);
       continue;
     }
+    reach = task.reach(job, task.block);  // no register is free to keep it across factor_gram
     combine_columns<SPLIT>(c, reach, ALL_LANES >> (PANEL - end) & ALL_LANES << pass.first);
     forget_addresses();
     store_v<SPLIT>(c, job, task, reach, end, end == pass.width);
     __syncthreads();
     forget_addresses();
-    if (warp_id() < CREW) finish_pass<SPLIT>(job, task, team, pass, end, boost.restore);
-    else if (EAGER && end == pass.width && warp_id() == WARPS - 1 && lane_id() == 0)
-      set_bits_release(job.status + panel_index(job, task.matrix, task.member, task.block), STORED_V<SPLIT>);
+    if (warp_id() < CREW) finish_pass<SPLIT>(job, task, team, pass, end);
+    else if (EAGER && end == pass.width) set_status(job, task, STORED_V<SPLIT>);
     if (end == PANEL || PANEL * task.block + end == job.n) {
       if (STAYS) stage_columns(job, WARPS > CREW ? CREW : 0), staged = true;
       if (EAGER) __syncthreads();  // stores would delay T
-      else if (warp_id() < CREW) sync_warps<CREW>();  // the others may store their rows, which hold no R
       break;
     }
     __syncthreads();
     forget_addresses();
     const int last = is_triangular(pass) ? pass.width : end;
     reflect<SPLIT>(c, {task.block, 0, reach}, team, Part{pass.first, end});
-    if (task.in_diagonal_warp()) retire_rows(c[0], pass.first, last, end, boost.restore);
+    if (task.in_diagonal_warp()) retire_rows(c[0], pass.first, last, end);
     pass.first = last;
   }
   if (from_lane(shared().rounds, 0)) undo_separation(pass.width);
@@ -1810,9 +2327,10 @@ template <bool SPLIT> DEVICE bool factor_panel(Block& c, const Job& job, const T
 """,
     'reflect.cuh': r"""// Applies a panel's reflectors to a task's columns C, in compact WY form: C -= V T^T (V^T C).
 #pragma once
+#include "fetch.cuh"
 #include "team.cuh"
 
-// A panel in shared memory. T is in t[side]. So is V in v[warp][side], unless it is split and fills both sides.
+// A panel in shared memory. T is in t[side]. So is V in v[side], unless it is split and fills both sides.
 struct Reflectors {
   int panel, side;
   u32 reach;
@@ -1821,52 +2339,22 @@ struct Reflectors {
 // A pass leaves out the reflectors before `first`, and leaves the columns before `end` alone.
 struct Part { int first, end; };
 struct Whole {};
-struct Nothing { DEVICE void operator()() const {} };
-
-// This lane's 16 bytes in the first half of its warp's tile 0. A tile has 64 such.
-DEVICE uint4* own_rows(int side) { return reinterpret_cast<uint4*>(shared().v[warp_id()][side]) + lane_id(); }
-
-// Starts to copy this warp's rows of a panel's V.
-template <bool SPLIT> DEVICE void fetch_v(const Job& job, const Task& task, const Reflectors& v, bool has_lo) {
-  const u32 index = v_index(job, task.matrix, v.panel), place = 64 * (task.shift + warp_id()) + lane_id();
-  auto fetch = [&](int side, const StoredTile* panels) {
-    uint4* to = own_rows(side);
-    const uint4* from = settled(reinterpret_cast<const uint4*>(panels + index + task.top));
-    UNROLL for (int i = 0; i < TILES; ++i) {
-      const uint4* tile = from + min(place + 64 * WARPS * i, place + 64 * WARPS * i - 64 * SPAN);
-      if (v.reach >> i & 1) copy_async(to + 64 * i, tile), copy_async(to + 64 * i + 32, tile + 32);
-    }
-  };
-  __syncwarp();
-  fetch(SPLIT ? 0 : v.side, job.v_hi);
-  if (SPLIT && has_lo) fetch(1, job.v_lo);
-  if (SPLIT && !has_lo) {
-    uint4* to = own_rows(1);
-    UNROLL for (int i = 0; i < 2 * TILES; ++i) to[32 * i] = uint4{};
-  }
-}
-
-// The same for T, by the last four warps. `index` is its `panel_index`.
-DEVICE bool fetches_t() { return warp_id() >= WARPS - 4; }
-DEVICE void fetch_t(const Job& job, u32 index, int side) {
-  const int at = 32 * (warp_id() - (WARPS - 4)) + lane_id();
-  auto from = reinterpret_cast<const uint4*>(job.t + index) + at;
-  auto to = reinterpret_cast<uint4*>(shared().t + side) + at;
-  copy_async(to, from), copy_async(to + 128, from + 128);
-}
+struct Nothing { DEVICE void operator()(int = 0) const {} };
 
 template <bool SPLIT, bool TRANSPOSE> DEVICE TileHalves load_v(const uint4* rows, int i) {
   TileHalves tile = {};
-  load_tile<TRANSPOSE>(tile.hi, rows + 64 * i);
-  if (SPLIT) load_tile<TRANSPOSE>(tile.lo, rows + 64 * (TILES + i));
+  load_tile<TRANSPOSE>(tile.hi, rows + TILE_STEP * i);
+  if (SPLIT) load_tile<TRANSPOSE>(tile.lo, rows + TILE_STEP * i + SIDE_STEP);
   return tile;
 }
 
 // This warp's part of W = V^T C.
 template <bool SPLIT> DEVICE void project(const Block& c, const uint4* rows, u32 reach) {
-  store_partial<SPLIT>(reach, [&](int i, bool, TileHalves& a, TileHalves& b) {
+  store_partial<SPLIT>(reach, [&](int i, bool again, TileHalves& a, TileHalves& b) {
+    if (SPLIT && !again) await_tile(i);
     a = load_v<SPLIT, false>(rows, i), b = to_halves<SPLIT>(c[i]);
   });
+  if (SPLIT) await_copies<0>();
 }
 
 DEVICE void keep(Share&, Whole) {}
@@ -1875,37 +2363,40 @@ DEVICE void keep(Share& w, Part part) {
     if (tile_column(i / 2) < part.first || share_column(i % 2) < part.end) w[i] = 0.f;
 }
 
-// A crew warp's eight columns of Y = -T^T W, or of -T W to go BACKWARD. They are few, so they are always split.
-template <bool SPLIT, bool BACKWARD> DEVICE void weigh(const Share& w, const StoredSquare& t) {
-  constexpr float SCALE = -1 / (SPLIT ? T_SCALE : T_SCALE * V_SCALE);
-  const SquareRows rows[2] = {load_rows<true, !BACKWARD>(t, 0), load_rows<true, !BACKWARD>(t, 1)};
+// A crew warp's eight columns of x become those of M scale x, or of M^T scale x. They are few, so they are always split.
+template <bool TRANSPOSE> DEVICE void multiply(const StoredSquare& m, Share& x, float scale) {
+  const SquareRows rows[2] = {load_rows<true, TRANSPOSE>(m, 0), load_rows<true, TRANSPOSE>(m, 1)};
   u32 hi[4][1], lo[4][1];
   UNROLL for (int h = 0; h < 4; ++h) {
-    to_halves<true>(w[2 * h] / V_SCALE, w[2 * h + 1] / V_SCALE, *hi[h], *lo[h]);
+    to_halves<true>(scale * x[2 * h], scale * x[2 * h + 1], *hi[h], *lo[h]);
     *hi[h] = transpose_block(*hi[h]), *lo[h] = transpose_block(*lo[h]);
   }
   float4 large[2][1] = {}, small[2][1] = {};
   add_products<LO>(small, rows, hi), add_products<HI>(large, rows, hi), add_products<HI>(small, rows, lo);
   UNROLL for (int p = 0; p < 2; ++p) {
-    auto put = [&](int group, float first, float second) {
-      const int at = StoredSquare::block(group, warp_id()) + lane_id();
-      u32 y_hi, y_lo;
-      to_halves<SPLIT>(SCALE * first, SCALE * second, y_hi, y_lo);
-      shared().y.hi[at] = y_hi;
-      if (SPLIT) shared().y.lo[at] = y_lo;
-    };
-    put(2 * p, large[p]->x + small[p]->x, large[p]->y + small[p]->y);
-    put(2 * p + 1, large[p]->z + small[p]->z, large[p]->w + small[p]->w);
+    x[4 * p] = large[p]->x + small[p]->x, x[4 * p + 1] = large[p]->y + small[p]->y;
+    x[4 * p + 2] = large[p]->z + small[p]->z, x[4 * p + 3] = large[p]->w + small[p]->w;
   }
 }
 
-// C^T += Y^T V^T
-template <bool SPLIT> DEVICE void update(Block& c, const uint4* rows, u32 reach) {
+template <bool SPLIT> DEVICE void store_y(const Share& x, float scale) {
+  UNROLL for (int h = 0; h < 4; ++h) {
+    const int at = StoredSquare::block(h, warp_id()) + lane_id();
+    u32 hi, lo;
+    to_halves<SPLIT>(scale * x[2 * h], scale * x[2 * h + 1], hi, lo);
+    shared().y.hi[at] = hi;
+    if (SPLIT) shared().y.lo[at] = lo;
+  }
+}
+
+// C^T += Y^T V^T, times `scale` if they are split. Calls refill(i) once tile i of V is free.
+template <bool SPLIT, class Refill>
+DEVICE void update(Block& c, const uint4* rows, u32 reach, float scale, Refill refill) {
   constexpr int AT_ONCE = HALVES_AT_ONCE<SPLIT>;
   UNROLL for (int first = 0; first < 2; first += AT_ONCE) {
     SquareRows y[AT_ONCE];
     UNROLL for (int p = 0; p < AT_ONCE; ++p) y[p] = load_rows<SPLIT, true>(shared().y, first + p);
-    UNROLL for (int i = 0; i < TILES; ++i)
+    UNROLL for (int i = 0; i < TILES; ++i) {
       if (reach >> i & 1) {
         TileHalves b = load_v<SPLIT, true>(rows, i);
         float4 d[AT_ONCE][2] = {};
@@ -1914,25 +2405,29 @@ template <bool SPLIT> DEVICE void update(Block& c, const uint4* rows, u32 reach)
         add_products<HI>(d, y, b.hi);
         UNROLL for (int k = 0; k < 2 * AT_ONCE; ++k) {
           float4 x = quarter(c[i], first + k / 2, k % 2), e = d[k / 2][k % 2];
-          x.x += e.x / V_SCALE, x.y += e.y / V_SCALE, x.z += e.z / V_SCALE, x.w += e.w / V_SCALE;
+          x.x += e.x * scale, x.y += e.y * scale, x.z += e.z * scale, x.w += e.w * scale;
           set_quarter(c[i], first + k / 2, k % 2, SPLIT ? x : e);
         }
       }
+      if (first + AT_ONCE == 2) refill(i);
+    }
   }
 }
 
 constexpr float QUIET = V_SCALE;  // rounding noise has smaller products with the reflectors
 
 // Multiplies by the panel's Q^T, or by its Q to go BACKWARD. Going forward, members leave as the panels pass them.
-// If T is `late`, the warps that fetch it call bring_t() while the crew sums W.
+// All warps call meanwhile() before the crew sums W. If T is `late`, four of them must then bring it and meet the crew.
 // Returns whether the columns are not split, and were all but left alone.
-template <bool SPLIT, bool BACKWARD = false, class Extent = Whole, class Bring = Nothing>
+template <bool SPLIT, bool BACKWARD = false, class Extent = Whole, class Refill = Nothing, class Meanwhile = Nothing>
 DEVICE bool reflect(
-    Block& c, const Reflectors& v, Team& team, Extent extent = {}, bool late = false, Bring bring_t = {}) {
+    Block& c, const Reflectors& v, Team& team, Extent extent = {}, Refill refill = {}, Meanwhile meanwhile = {},
+    bool late = false) {
   if (SPLIT) forget_addresses();
   const uint4* rows = pinned(own_rows(SPLIT ? 0 : v.side));
   project<SPLIT>(c, rows, v.reach);
   __syncthreads();
+  meanwhile();
   bool quiet = true;
   if (warp_id() < CREW) {
     Share w;
@@ -1940,14 +2435,12 @@ DEVICE bool reflect(
     team.sum(w, BACKWARD ? 0 : v.panel);
     keep(w, extent);
     if (late) sync_warps<2 * CREW>();
-    weigh<SPLIT, BACKWARD>(w, shared().t[v.side]);
     UNROLL for (int i = 0; i < 8; ++i) quiet &= fabsf(w[i]) <= (SPLIT ? 0.f : QUIET);
-  } else if (late && fetches_t()) {
-    bring_t();
-    sync_warps<2 * CREW>();
+    multiply<!BACKWARD>(shared().t[v.side], w, 1 / V_SCALE);
+    store_y<SPLIT>(w, -1 / (SPLIT ? T_SCALE : T_SCALE * V_SCALE));
   }
   quiet = __all_sync(ALL_LANES, __syncthreads_and(quiet));
-  if (!SPLIT || !quiet) update<SPLIT>(c, rows, v.reach);  // W is zero far from a band
+  update<SPLIT>(c, rows, SPLIT && quiet ? 0 : v.reach, 1 / V_SCALE, refill);  // W is zero far from a band
   return !SPLIT && quiet;
 }
 """,
@@ -1956,24 +2449,40 @@ DEVICE bool reflect(
 // S^T S is P^T P with a slightly larger diagonal. That leaves Q as it is, and divides the condition number by up to
 // 256. The division by S is a substitution, which is backward stable however ill-conditioned S is.
 //
+// No number of rounds would part columns that are exact copies, or whose roundings are alike. So the first round also
+// dithers each column, by as much as may be dropped of it, and at least by one rounding.
+//
 // The panel as it came is the present one times an upper triangular F, so R is multiplied by F at the end.
 #pragma once
 #include "boost.cuh"
+#include "columns.cuh"
 
 constexpr float SHIFT = 0x1p-16f;  // of the diagonal: more than the Gram matrix's rounding errors
 constexpr int MOST_ROUNDS = 4;  // FP32 holds little that is worse than 256^3
 constexpr float SEPARATED_NORM = 0.8f * (1 << NORM_EXPONENT);  // so what the shift leaves of a copy is not FAINT
+constexpr int FEW_COLUMNS = 2;  // these are left to further passes
+constexpr float CLEAR = 0.98f;  // the share of a squared norm that the earlier columns leave
+constexpr float LEAST_DITHER = 0x1p-24f * STAND_IN;  // a norm, before any boost
+constexpr float MOST_DITHER = 0x1p-9f;  // of what is left of a column: under the root of SHIFT, so S still fits
+constexpr u32 MIXER = 0x9e3779b1u;
 
 // F waits below the diagonal of `own.r`, turned by half a circle.
 DEVICE float& kept(int row, int column) { return shared().own.r[PANEL - row][PANEL - 1 - column]; }
 
-// Whether a pass that ends here has done so little that the panel had better be separated first. A triangular
-// panel needs only one pass, so one that begins like it gets that chance.
-DEVICE bool falls_short(const Pass& pass, int end) {
-  if (2 * (end - pass.first) >= pass.width - pass.first) return false;
+// A triangular panel needs only one pass, so one that begins like it gets that chance.
+DEVICE bool may_separate(const Pass& pass) {
   const int rounds = shared().rounds;
-  const bool flat = pass.first == 0 && shared().own.r[0][0] < (1 + SHIFT) * fabsf(shared().own.top[0][0]);
+  const float corner = shared().own.top[0][0];
+  const bool flat = pass.first == 0 && shared().total[0][0] < (1 + 2 * SHIFT) * corner * corner;
   return __all_sync(ALL_LANES, rounds ? rounds < MOST_ROUNDS && shared().separated_at == pass.first : !flat);
+}
+
+// Whether the panel had better be separated than have a pass end here. A round costs about as much as a pass, and
+// mends all columns at once. It cannot help a column that is clear of the earlier ones already.
+DEVICE bool falls_short(const Pass& pass, int end) {
+  if (pass.width - end <= FEW_COLUMNS || !may_separate(pass)) return false;
+  const float pivot = shared().own.r[end][end], growth = shared().total[end][PANEL];
+  return __all_sync(ALL_LANES, !(pivot * pivot > CLEAR * shared().total[end][end] && growth >= 0.f));
 }
 
 // A row times F. Lane c holds column c of both, from the diagonal on.
@@ -1987,23 +2496,30 @@ DEVICE float times_kept(float x, int row, int width) {
   return sum;
 }
 
-// Moves S from `own.r` to `total`, without its diagonal, and updates F. Returns the inverse of this lane's entry of
-// that diagonal. If Cholesky broke down, I stands in for S.
-OUT_OF_LINE float plan_round(const Pass pass, float restore) {
+// `y` is free during a round.
+DEVICE float* dithers() { return reinterpret_cast<float*>(shared().y.lo); }
+
+// The size of each entry of this lane's column's dither, when it has `rows` rows left.
+DEVICE float dither_of(float restore, int rows) {
+  const int room = shared().care.room[lane_id()];
+  const float harmless = fmaxf(sqrtf(FAINT) * power_of_two(-room), LEAST_DITHER * reciprocal(restore));
+  return fminf(harmless, MOST_DITHER * sqrtf(shared().total[lane_id()][lane_id()])) * reciprocal_root(rows);
+}
+
+// Moves S from `own.r` to `total`, with the inverse of its diagonal, and updates F. If Cholesky broke down, I stands
+// in for S.
+OUT_OF_LINE void plan_round(const Pass pass, int rows) {
   hold_ids();
   const int lane = lane_id(), rounds = from_lane(shared().rounds, 0);
   auto& r = shared().own.r;
-  const float pivot = r[lane][lane] * r[lane][lane];
+  const float pivot = r[lane][lane] * r[lane][lane], restore = restoring_factor();
   const bool sound = __all_sync(ALL_LANES, !pass.covers(lane) || pivot > SHIFT / 4 * shared().total[lane][lane]);
-  auto s = [&](int row) {
-    const bool known = sound && pass.covers(row) && pass.covers(lane) && row <= lane;
-    return known ? r[row][lane] * (1 / SEPARATED_NORM) : float(row == lane);
-  };
-  const float inverse = refined_reciprocal(s(lane));
+  if (warp_id() == 0) dithers()[lane] = pass.covers(lane) && !rounds ? dither_of(restore, rows) : 0.f;
   __syncthreads();
   ROLLED for (int row = warp_id(); row < PANEL; row += WARPS) {
-    const float entry = s(row);
-    shared().total[row][lane] = row < lane ? entry : 0.f;
+    const bool known = sound && pass.covers(row) && pass.covers(lane) && row <= lane;
+    const float entry = known ? r[row][lane] * (1 / SEPARATED_NORM) : float(row == lane);
+    shared().total[row][lane] = row == lane ? refined_reciprocal(entry) : entry;
     if (!pass.covers(row)) continue;
     const float product = rounds ? times_kept(entry * restore, row, pass.width) : entry * restore;
     if (row <= lane) r[row][lane] = product;
@@ -2011,38 +2527,62 @@ OUT_OF_LINE float plan_round(const Pass pass, float restore) {
   __syncthreads();
   ROLLED for (int row = pass.first + warp_id(); row < pass.width; row += WARPS)
     if (row <= lane) kept(row, lane) = r[row][lane];
-  if (thread_id() == 0) shared().rounds = rounds + 1, shared().separated_at = pass.first;
-  return inverse;
+  if (thread_id() == 0) shared().rounds = rounds + 1, shared().separated_at = pass.first, shared().care.wary = true;
+  // What is dropped of a column would now be missing in the later ones too, which may have been far larger.
+  if (warp_id() == 0 && pass.covers(lane)) shared().care.room[lane] = MOST_ROOM, shared().care.boost[lane] = 0;
+}
+
+// Divides the matrix's rows [first, end) by S, where they are staged. A thread takes whole rows, and several at once
+// to share the loads of S. The dither comes last, where no rounding swallows it. Its signs follow from the places.
+OUT_OF_LINE void divide_rows(const Task task, int first, int end) {
+  hold_ids();
+  constexpr int EACH = (TILES + 1) / 2;
+  float x[EACH][8][4], s[4], dither[4];
+  u32 places[EACH] = {}, seeds[EACH], wanted = 0;
+  auto at = [&](int j, int group) { return &staged(places[j] / 16, places[j] % 16, group)->x; };
+  UNROLL for (int j = 0; j < EACH; ++j) {
+    places[j] = 32 * (EACH * warp_id() + j) + lane_id();
+    const int row = 16 * task.tile_at(places[j] / 16) + places[j] % 16;
+    wanted |= u32(places[j] < ROWS && row >= first && row < end) << j;
+    seeds[j] = row + (first << 18) + 1;
+    UNROLL for (int k = 0; k < 2; ++k) seeds[j] *= MIXER, seeds[j] ^= seeds[j] >> 15;
+  }
+  if (!__any_sync(ALL_LANES, wanted)) return;
+  UNROLL for (int k = 0; k < 8 * EACH; ++k) {
+    UNROLL for (int q = 0; q < 4; ++q) x[k / 8][k % 8][q] = 0.f;
+    if (wanted >> k / 8 & 1) load_floats(x[k / 8][k % 8], at(k / 8, k % 8));
+  }
+  UNROLL for (int column = 0; column < PANEL; ++column) {
+    const int group = column / 4, q = column % 4;
+    if (q == 0) load_floats(dither, dithers() + column);
+    UNROLL for (int k = column; k < PANEL; ++k) {
+      if (k == column || k % 4 == 0) load_floats(s, shared().total[column] + (k & -4));
+      UNROLL for (int j = 0; j < EACH; ++j) {
+        float& entry = x[j][k / 4][k % 4];
+        if (k > column) entry = fmaf(-x[j][group][q], s[k % 4], entry);
+        else entry = (entry + copysignf(dither[q], __uint_as_float(seeds[j] *= MIXER))) * s[q];
+      }
+    }
+    UNROLL for (int j = 0; j < EACH; ++j)
+      if (q == 3 && wanted >> j & 1) store_floats(at(j, group), x[j][group]);
+  }
 }
 
 // One round. `total` holds P^T P, and is used up.
-DEVICE void separate(Block& c, u32 reach, Pass pass, Boost& boost) {
-  const int lane = lane_id();
-  if (warp_id() == 0) shared().total[lane][lane] *= 1 + SHIFT;
-  __syncthreads();
-  pass.growth = 1 / SHIFT;
-  factor_gram(pass);
-  const float inverse = plan_round(pass, boost.restore);
-  ROLLED for (int group = pass.first & -4; group < pass.width; group += 4)
-    UNROLL for (int q = 0; q < 4; ++q) {
-      float multiples[4];
-      load_floats(multiples, shared().total[group + q] + tile_column(0));
-      const float scale = from_lane(inverse, group + q);
-      UNROLL for (int i = 0; i < TILES; ++i)
-        if (reach >> i & 1)
-          UNROLL for (int r = 0; r < 4; ++r) {
-            // This product's rounding also parts columns that are exact copies, as no number of rounds would.
-            const float done = scale * from_lane(c[i].x[q][r], group + (lane & 3));
-            UNROLL for (int p = 0; p < 4; ++p) c[i].x[p][r] = fmaf(-done, multiples[p], c[i].x[p][r]);
-          }
-    }
-  UNROLL for (int q = 0; q < 4; ++q) {
-    const float mine = from_lane(inverse, tile_column(q));
-    UNROLL for (int k = 0; k < 4 * TILES; ++k)
-      if (reach >> k / 4 & 1) c[k / 4].x[q][k % 4] *= mine;
+DEVICE void separate(Block& c, const Job& job, const Task& task, const Pass& pass) {
+  const int lane = lane_id(), first = PANEL * task.block + pass.first;
+  if (pass_end(pass, 1 / (4 * SHIFT)) < pass.width) {  // or else the factor at hand will do
+    __syncthreads();
+    if (warp_id() == 0) shared().total[lane][lane] *= 1 + SHIFT;
+    __syncthreads();
+    if (warp_id() < CREW) cholesky<false, DRAFTS != 0>(pass, false, 0);
   }
-  // What is dropped of a column would now be missing in the later ones too, which may have been far larger.
-  if (pass.covers(lane)) boost = {MOST_ROOM, 1.f};
+  __syncthreads();
+  UNROLL for (int k = 0; k < 4 * TILES; ++k) staged_row(k / 4, k % 4) = copied(row_of(c[k / 4], k % 4));
+  plan_round(pass, job.m - first);
+  divide_rows(task, first, job.m);
+  __syncthreads();
+  UNROLL for (int k = 0; k < 4 * TILES; ++k) set_row(c[k / 4], k % 4, copied(staged_row(k / 4, k % 4)));
 }
 
 // Multiplies the rows of R that belong to the separated panel by F.
@@ -2090,7 +2630,7 @@ struct LaunchConfig {
   unsigned attribute_count;
 };
 
-constexpr int MOST_STEPS = 3, MOST_WORDS = 28;
+constexpr int MOST_STEPS = 2, MOST_WORDS = 28;
 
 // One launch. To each word of the kernel's argument the call adds a base, by its number in call.py.
 struct Step {
@@ -2208,11 +2748,71 @@ PyMODINIT_FUNC PyInit_batched_qr_shortcut() {
   return impl_name ? PyModule_Create(&module) : nullptr;
 }
 """,
+    'signals.cuh': r"""// Named barriers, bulk copies to shared memory, and where that memory begins.
+#pragma once
+#include "ptx.cuh"
+
+#ifndef BULK
+#define BULK (__CUDA_ARCH__ >= 900)  // whether there is a copy engine; `Signal` needs it
+#endif
+
+// From sm_90 on, the address of shared memory holds the thread block's rank in its cluster. Reading that is slow, and
+// keeping it takes a register. With no cluster the address is a constant, which a kernel must check as it begins.
+constexpr u32 SHARED_START = __CUDA_ARCH__ >= 900 ? 1024 : 0;
+template <class T> DEVICE T& fixed_shared_memory() {
+  return SHARED_START ? *static_cast<T*>(__cvta_shared_to_generic(SHARED_START)) : shared_memory<T>();
+}
+
+DEVICE void check_shared_start() {
+  if (SHARED_START && shared_address(&shared_memory<char>()) != SHARED_START) __trap();
+}
+
+// A named barrier, from 1 to 15, for a number of warps. Those that only `pass` it do not wait.
+DEVICE void meet_at(int barrier, int warps) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory");
+}
+
+DEVICE void pass_at(int barrier, int warps) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory");
+}
+
+// An mbarrier. A round ends when all its warps have arrived, and their copies have landed.
+struct Signal {
+  u64 state;
+
+  DEVICE void expect(int warps) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(warps) : "memory");
+  }
+
+  // Only the lowest bit of `round` counts.
+  DEVICE void await(u32 round) {
+    asm volatile("{.reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra.uni again;}"
+                 ::"r"(shared_address(this)), "r"(round & 1) : "memory");
+  }
+
+  // A warp starts a copy to shared memory. It then calls `arrive_after` with the bytes of all its copies.
+  DEVICE void fetch(void* to, const void* from, int bytes) {
+    asm volatile("{.reg .pred p; elect.sync _|p, -1;"
+                 "@p cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];}"
+                 ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(this)) : "memory");
+  }
+
+  DEVICE void arrive_after(int bytes) {
+    asm volatile("{.reg .pred p; elect.sync _|p, -1; @p mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;}"
+                 ::"r"(shared_address(this)), "r"(bytes) : "memory");
+  }
+};
+
+// Between an acquiring load and a `fetch` of what it announced.
+DEVICE void order_fetches() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
+""",
     'task.cuh': r"""// A task is one block of 32 columns of one matrix, kept in registers from its load to its store.
 // When the rows outnumber one thread block's registers, a team of thread blocks shares the task.
-// WARPS, TILES (of 16 rows, per warp), RESIDENT (thread blocks per SM), TEAMS and STAYS come from the launcher.
+// WARPS, TILES (of 16 rows, per warp), RESIDENT (thread blocks per SM), TEAMS, STAYS and DRAFTS come from the launcher.
 #pragma once
 #include "fragments.cuh"
+#include "householder.cuh"
+#include "signals.cuh"
 
 constexpr int THREADS = 32 * WARPS, SPAN = WARPS * TILES, ROWS = 16 * SPAN;
 constexpr int SPARE_REGISTERS = 65536 / (RESIDENT * THREADS) - 16 * TILES;
@@ -2226,11 +2826,11 @@ constexpr int NORM_EXPONENT = 12;  // every column's 2-norm starts just under 2^
 constexpr float V_SCALE = 4096.f;  // |v| <= 1
 constexpr float T_SCALE = 1024.f;  // |t| <= 33
 
-// What a panel says of itself. V is stored before T, and READY is for both.
-constexpr u32 READY = 1, LIVE = 2, HAS_LO = 4, HAS_V = 8;
+// What a panel says of itself. V is stored before T, and READY is for both. Draft k has HAS_DRAFT << k.
+constexpr u32 READY = 1, LIVE = 2, HAS_LO = 4, HAS_V = 8, HAS_DRAFT = 16;
 
 // Whether a task starts on the panel just before its own as soon as that has V, while T is still being worked out.
-constexpr bool EAGER = WARPS >= 2 * CREW && (TEAMS || TILES <= 2);
+constexpr bool EAGER = WARPS >= 2 * CREW && !STAYS;
 
 struct Job {
   const float* a;
@@ -2239,6 +2839,7 @@ struct Job {
   StoredTile* v_hi;
   StoredTile* v_lo;
   StoredSquare* t;
+  uint4* answers;  // see draft.cuh
   // The next four start as zeros.
   u32* status;  // [matrix][member][block]
   u32* norms;   // [matrix][block]: the block's 1-norm, as the upper word of a double, plus one
@@ -2247,7 +2848,7 @@ struct Job {
   i64 a_matrix, a_row, a_column;  // strides
   int out_columns, out_pitch, batch, m, n, members;
   int tickets;
-  int head, wave;  // see Task::of
+  int lead, head, wave;  // see Task::of
   int tiles, blocks, panels, v_tiles;  // in one matrix
   int vacant;  // tiles that a team's first member lacks
   float fp16_limit, drop_limit, growth_budget;  // see columns.cuh
@@ -2258,20 +2859,29 @@ constexpr int STEPS = PANEL / CREW, SERIAL_WARPS = WARPS < 2 * CREW ? CREW : 2 *
 struct Board {
   struct Step {  // four rows of each, as [column][row]; those of R belong to the step before
     float gram[PANEL][CREW], top[PANEL][CREW], r_before[PANEL][CREW];
+    float unit[DRAFTS ? 2 * PANEL : 1][CREW];  // what Cholesky, and LU, have made of I
   } steps[STEPS + 1];
   float columns[CREW][CREW][STEPS], inverses[CREW][PANEL];  // each warp's own
 };
+
+// Barrier 0 is the thread block's, and the next two belong to sync_warps. Then each step has one, and each side of `v`.
+constexpr int SIDE_BARRIER = 3 + STEPS, CORNER_BARRIER = SIDE_BARRIER + 2;
 
 constexpr int MOST_ROOM = 30;  // far below FP32's rounding
 
 // How to treat a task's columns. See columns.cuh.
 struct Care {
   bool finite, negligible, split;
-  float growth;
+  bool wary;  // whether a panel was separated just before, or had no sound draft
+  float growth, pass_growth;  // see allow_growth
   float noise[PANEL];  // a squared norm: if FP16 leaves no more of any column, the rest may be dropped
   short exponent[PANEL];  // times 2^exponent, a column's norm is in [2^11, 2^12)
   signed char room[PANEL];  // what is left of it under 2^-(8 + room) of that norm may be dropped
+  signed char boost[PANEL];  // see boost.cuh
 };
+
+// What the clerk has seen of 32 earlier panels, as a bit for each.
+struct News { u32 ready, live, has_lo; };
 
 // The first tile of a member. Members leave from the top, so it is the first that holds fewer than the others.
 DEVICE int top_tile(const Job& job, int member) { return TEAMS ? member * SPAN - job.vacant : 0; }
@@ -2289,25 +2899,29 @@ struct Task {
   //
   // A wave of matrices advances block by block, which keeps their V in L2. Early blocks wait for memory and for
   // each other, and late ones are busy with V. So the early half of one wave takes turns with the late half of another,
-  // `head` matrices behind it.
+  // `head` matrices behind it. The whole batch takes its first `lead` blocks together, while V is still small.
   DEVICE static Task of(const Job& job, u32 ticket, bool last_first = false) {
     Task task;
     task.ticket = ticket;
     u32 members = TEAMS ? job.members : 1, index = task.ticket / members;
-    const u32 blocks = (job.out_columns + PANEL - 1) / PANEL, early = (blocks + 1) / 2, rest = job.batch - job.head;
-    const u32 since = index - job.head * early;
+    const u32 all = (job.out_columns + PANEL - 1) / PANEL, lead = min(u32(job.lead), all), blocks = all - lead;
+    const bool leads = index < job.batch * lead;
+    if (!leads) index -= job.batch * lead;
+    const u32 early = (blocks + 1) / 2, rest = job.batch - job.head, since = index - job.head * early;
     task.member = task.ticket % members;
-    if (since < rest * blocks) {
+    if (!leads && since < rest * blocks) {
       const u32 first = since / (job.wave * blocks) * job.wave, within = since - first * blocks;
       const u32 size = min(u32(job.wave), rest - first), turn = within / size;
       task.block = turn / 2 + (turn & 1 ? early : 0);
       task.matrix = first + within % size + (turn & 1 ? 0 : job.head);
     } else {
-      const u32 behind = index < job.head * early ? 0 : rest, within = index - behind * blocks;
-      task.block = within / job.head;
-      task.matrix = behind + within % job.head;
+      const u32 behind = leads || index < job.head * early ? 0 : rest, within = index - behind * blocks;
+      const u32 size = leads ? job.batch : job.head;
+      task.block = within / size;
+      task.matrix = behind + within % size;
     }
-    if (last_first) task.block = blocks - 1 - task.block;
+    if (!leads) task.block += lead;
+    if (last_first) task.block = all - 1 - task.block;
     task.top = top_tile(job, task.member);
     task.shift = task.has_diagonal() ? 2 * task.block - task.top : 0;
     return task;
@@ -2332,22 +2946,25 @@ struct Task {
 // What lives when. A task goes through these phases in order, and repeats the last three for each pass.
 //
 //   phase                    | v                | first union | total          | y      | second union
-//   assess (columns.cuh)     | the columns      | norms       | first statuses |        |
+//   assess (columns.cuh)     | the columns      | norms       |                |        |
 //   reflect (reflect.cuh)    | earlier panels   | partial     |                | -T^T W | t[0], t[1]
+//   apply_draft (draft.cuh)  | the draft        | partial     | the top of C   | -Z     | the answer
 //   gram_matrix (panel.cuh)  |                  | partial     | P^T P          |        | own.top, own.r
-//   factor_gram (gram.cuh)   |                  | board       | P^T P, growth  | U^-T   | own.top, own.r
+//   factor_gram (panel.cuh)  | the answer       | board       | P^T P, growth  | U^-T   | own.top, own.r
 //   store_v, finish_pass     | own V, or next A | partial,    | V^T V          |        | own.t, own.r
 //                            |                  | then taus   |                |        |
 //
 // Between two passes `reflect` applies the task's own V, and finds own.t as t[0]. own.r lasts until the store.
-// separate.cuh may follow factor_gram: it runs that again, and uses up `total`. Its F lasts in own.r.
+// separate.cuh may follow factor_gram. It uses up `v`, `total` and `y`, and its F lasts in own.r.
+// A task with no panel may use `desk` as it ends. The next task's ninth groups (columns.cuh) lie behind that.
 struct Shared {
-  StoredTile v[WARPS][2][TILES];  // each warp's own rows of V: hi and lo, or this panel's hi and the next's
+  StoredTile v[2][TILES][WARPS];  // V's hi and lo, or this panel's hi and the next's
   union {
     float4 partial[WARPS][2][4][32];
     double2 norms[WARPS][PANEL];
     Board board;
     float taus[CREW][PANEL];
+    Desk<PANEL> desk;
   };
   float total[PANEL][PANEL + 4];
   StoredSquare y;
@@ -2361,6 +2978,8 @@ struct Shared {
       float r[PANEL + 1][PANEL];  // R, and below it the F of separate.cuh
     } own;
   };
+  Signal landed[2];  // each side of `v` and `t`
+  News news;
   Care care;  // here, and not in scarce registers
   Task next;
   u32 negated;
@@ -2373,14 +2992,24 @@ static_assert(sizeof(Shared::own) - sizeof(Shared::own.r) == sizeof(StoredSquare
 static_assert(sizeof(Shared::total[0]) == 4 * (PANEL + CREW), "each crew warp keeps a growth beside a row");
 static_assert(sizeof(StoredSquare) >= CREW * sizeof(Shared::total[0]), "Cholesky reads junk rows of `total` in `y`");
 static_assert(sizeof(Shared::partial[0]) == 4 * 1024, "sum_partials steps from warp to warp by 1024 floats");
-static_assert(3 + STEPS <= 16, "each step has a hardware barrier of its own");
+static_assert(CORNER_BARRIER < 16, "the hardware has no more barriers");
+static_assert(!DRAFTS || WARPS == 3 * CREW, "eight warps await an answer, beside the crew");
+static_assert(!TEAMS || !STAYS, "team.cuh takes `next` for the present task");
 static_assert(TILES <= 32, "`reach` has a bit for each tile");
 static_assert(PANEL == 32 && sizeof(StoredTile) == 1024 && sizeof(StoredSquare) == 4096,
-              "blocked.py sizes the scratch memory by these, and fetch_v and fetch_t copy this much");
+              "blocked.py sizes the scratch memory by these, and fetch.cuh copies this much");
 
-DEVICE Shared& shared() { return shared_memory<Shared>(); }
+DEVICE Shared& shared() { return fixed_shared_memory<Shared>(); }
 
 using Block = Tile[TILES];
+
+DEVICE void set_row(Tile& tile, int r, float4 x) {
+  tile.x[0][r] = x.x, tile.x[1][r] = x.y, tile.x[2][r] = x.z, tile.x[3][r] = x.w;
+}
+
+// For a row on its way between a tile and memory. Adding zero gives it registers of its own. Otherwise the assembler
+// may keep the tile by rows, and then rearrange it for every product.
+DEVICE float4 copied(float4 x) { return make_float4(x.x + 0.f, x.y + 0.f, x.z + 0.f, x.w + 0.f); }
 
 // The last warp takes the tickets. A thread block that STAYS takes its next one while it factors its panel.
 DEVICE bool is_clerk() { return warp_id() == WARPS - 1; }
@@ -2402,6 +3031,7 @@ DEVICE Task next_task() {
 
 DEVICE Task first_task(const Job& job, bool last_first = false) {
   hold_ids();
+  check_shared_start();
   announce(job, take_ticket(job), last_first);
   __syncthreads();
   return next_task();
@@ -2431,7 +3061,7 @@ DEVICE int share_column(int s) { return 8 * (lane_id() & 3) + 4 * s + warp_id();
 struct Channel {
   static constexpr int HALF = 32 * CREW, BOX = 2 * HALF, MEMBER = 4 * BOX;  // room for two channels
   uint4* boxes;  // this thread's place in them
-  u32 round = 0;
+  u32 round;
 
   DEVICE u32 stamp() const { return (round + 1) >> 1 & 1; }
   DEVICE uint4* box(int member) const { return boxes + (member * MEMBER + (round & 1) * BOX); }
@@ -2476,22 +3106,27 @@ static_assert(32 * CREW * sizeof(Share) == sizeof(float[PANEL][PANEL]), "the cre
 constexpr int FIRST_COURIER = SERIAL_WARPS - CREW;
 
 struct Team {
-  Channel sums, tops;
   const Job& job;
   int member;
   int first = 0;  // the lowest member that took part in the last round
+  u32 sums_sent = 0, tops_sent = 0;
 
-  DEVICE Team(const Job& job, const Task& task)
-      : sums{job.mail + i64(task.ticket - task.member) * Channel::MEMBER + thread_id()},
-        tops{sums.boxes + (2 * Channel::BOX - 32 * FIRST_COURIER)}, job(job), member(task.member) {}
+  DEVICE Team(const Job& job, const Task& task) : job(job), member(task.member) {}
+
+  // Both are worked out for each round, to spare registers. A team never STAYS, so `next` is its own task.
+  DEVICE Channel sums() const {
+    return {job.mail + i64(shared().next.ticket - member) * Channel::MEMBER + (32 * warp_id() + lane_id()), sums_sent};
+  }
+  DEVICE Channel tops() const { return {sums().boxes + (2 * Channel::BOX - 32 * FIRST_COURIER), tops_sent}; }
 
   DEVICE bool alone() const { return !TEAMS || first == job.members - 1; }
 
   // Calls take(share) with the x of each member.
   template <class Take> DEVICE void trade(const Share& x, Take take) {
-    ++sums.round;
-    sums.post(x, member);
-    sums.collect<4>(first, job.members, take);
+    ++sums_sent;
+    const Channel channel = sums();
+    channel.post(x, member);
+    channel.collect<4>(first, job.members, take);
   }
 
   // Adds up x over the team. Members that hold no rows of `panel` have left, or leave with this round.
@@ -2506,8 +3141,8 @@ struct Team {
   // A last round of zeros tells the others that this member has read all its mail.
   DEVICE void leave() {
     const Share zeros = {};
-    ++sums.round;
-    if (warp_id() < CREW && !alone()) sums.post(zeros, member);
+    ++sums_sent;
+    if (warp_id() < CREW && !alone()) sums().post(zeros, member);
   }
 };
 
@@ -2548,135 +3183,22 @@ DEVICE void store_total(const Share& x) {
   }
 }
 """,
-    'tiny.cu': r"""// Householder QR of matrices up to 64 x 64, in FP32: a thread block for each matrix, and a thread for each column.
-// H may take the place of A.
-#include "numbers.cuh"
+    'tiny.cu': r"""// Householder QR of matrices up to 64 x 64, with a thread block for each.
+#include "householder.cuh"
 #include "tiny_job.cuh"
 
 constexpr int SIDE = 32 * WARPS;
-constexpr int STAGE = 8;  // rows that a column sheds before it goes on in fewer registers
-constexpr float NOTHING = 0x1p-100f;  // a squared norm that is far under the rounding of its column
-
-// Both zeros count as positive, because adding nothing may turn one into the other.
-DEVICE float sign_of(float x) { return x < 0.f ? -1.f : 1.f; }
-
-// The scalars of a reflector follow from its column's entry `alpha` on the diagonal, and the squared norm `below` that.
-// The quickest form is I - weight u u^T, where u is the column with `head` on the diagonal.
-struct alignas(16) Reflector {
-  float head, weight;
-
-  DEVICE static Reflector of(float alpha, float below) {
-    const float square = below + fmaf(alpha, alpha, 0x1p-126f), norm = square * reciprocal_root(square);
-    return {fmaf(sign_of(alpha), norm, alpha), below < NOTHING ? 0.f : reciprocal(fmaf(fabsf(alpha), norm, square))};
-  }
-};
-
-// The same in LAPACK's form: R's entry, tau, and the factor that turns the column into v.
-struct Finished {
-  float beta, tau, scale;
-
-  DEVICE Finished(float alpha, float below) {
-    const bool idle = below < NOTHING;
-    const float square = fmaf(alpha, alpha, below), root = refined_reciprocal_root(square);
-    beta = idle ? alpha : -sign_of(alpha) * square * root;
-    tau = idle ? 0.f : fmaf(fabsf(alpha), root, 1.f);
-    scale = idle ? 0.f : refined_reciprocal(alpha - beta);
-  }
-};
-
-struct Shared {
-  float posted[SIDE];      // the column that makes this step's reflector
-  float rows[SIDE][SIDE];  // those that have left the registers
-  Reflector reflector;
-};
-static_assert(sizeof(Shared) == SHARED_BYTES, "the launcher must ask for this much");
-
-DEVICE void sync_columns() {
-  if (WARPS == 1) __syncwarp();
-  else __syncthreads();
-}
-
-// Every thread gets that of column j. All have read the post by then.
-DEVICE Reflector from_column(Reflector own, int j) {
-  if (WARPS == 1) return __syncwarp(), Reflector{from_lane(own.head, j), from_lane(own.weight, j)};
-  if (thread_id() == j) shared_memory<Shared>().reflector = own;
-  __syncthreads();
-  return shared_memory<Shared>().reflector;
-}
-
-// Leaves out the first entry.
-template <int HEIGHT, int N> DEVICE float dot_below(const float (&a)[N], const float (&b)[SIDE]) {
-  float sums[4] = {};
-  UNROLL for (int i = 1; i < HEIGHT; ++i) sums[i & 3] = fmaf(a[i], b[i], sums[i & 3]);
-  return (sums[1] + sums[2]) + (sums[3] + sums[0]);
-}
-
-// A column from the current row down. Each step moves it up by one register.
-struct Column {
-  int number;
-  float x[SIDE];
-  float below, own_below;  // the squared norm under the current row, and under the diagonal
-
-  // Every column gets ready to make reflector j, so that its norm need not wait for the post.
-  template <int HEIGHT> DEVICE void offer(int j) {
-    float v[HEIGHT];
-    UNROLL for (int i = 0; i < HEIGHT; ++i) v[i] = x[i];
-    if (number == j) store_floats(shared_memory<Shared>().posted, v);
-    below = dot_below<HEIGHT>(x, x);
-  }
-
-  // Reflects with column j, whose entries all lie in the first HEIGHT registers.
-  template <int HEIGHT> DEVICE void step(int j) {
-    Shared& shared = shared_memory<Shared>();
-    float v[HEIGHT];
-    sync_columns();
-    load_floats(v, shared.posted);
-    const float dot = dot_below<HEIGHT>(v, x), later = number > j;
-    const Reflector reflector = from_column(Reflector::of(x[0], below), j);
-    const float factor = fmaf(reflector.head, x[0] * later, dot * later) * -reflector.weight;
-    if (number == j) own_below = below;
-    shared.rows[j][number] = fmaf(reflector.head, factor, x[0]);
-    UNROLL for (int i = 1; i < HEIGHT; ++i) x[i - 1] = fmaf(v[i], factor, x[i]);
-    x[HEIGHT - 1] = 0.f;
-    offer<HEIGHT>(j + 1);
-  }
-
-  // Takes the steps from j on, with ever fewer registers.
-  template <int HEIGHT> DEVICE void run(int j, int m, int steps) {
-    ROLLED for (const int end = min(steps, m - HEIGHT + STAGE); j < end; ++j) step<HEIGHT>(j);
-    if constexpr (HEIGHT > STAGE) run<HEIGHT - STAGE>(j, m, steps);
-  }
-};
+static_assert(sizeof(Desk<SIDE>) == SHARED_BYTES, "the launcher must ask for this much");
 
 extern "C" __global__ void __launch_bounds__(SIDE) tiny(const TinyJob job) {
   const i64 matrix = blockIdx.x;
-  const int own = thread_id(), m = job.m, n = job.n, steps = min(m, n), height = own < n ? m : 0;
-  Column column = {own};
+  const int own = thread_id(), height = own < job.n ? job.m : 0;
+  Column<SIDE> column = {shared_memory<Desk<SIDE>>(), own};
   const float* a = job.a + matrix * job.a_matrix + own * job.a_column;
-  if (own < m) prefetch(job.a + matrix * job.a_matrix + own * job.a_row);  // L2 is coherent, so it may be early
+  if (own < job.m) prefetch(job.a + matrix * job.a_matrix + own * job.a_row);  // L2 is coherent, so it may be early
   await_kernel_ahead();  // no __ldg below, which the compiler could move ahead of this
   UNROLL for (int i = 0; i < SIDE; ++i, a = settled(a + job.a_row)) column.x[i] = i < height ? *a : 0.f;
-  u32 largest = 0;  // as bits, among which NaN sorts highest
-  UNROLL for (int i = 0; i < SIDE; ++i) largest = max(largest, __float_as_uint(fabsf(column.x[i])));
-  const int exponent = min(30 - exponent_of(__uint_as_float(largest)), 126);  // no square overflows or underflows
-  const float scale = __syncthreads_and(largest < 0x7f800000u) ? power_of_two(exponent) : not_a_number();
-  UNROLL for (int i = 0; i < SIDE; ++i) column.x[i] *= scale;
-
-  column.offer<SIDE>(0);
-  column.run<SIDE>(0, m, steps);
-
-  auto& rows = shared_memory<Shared>().rows;
-  if (steps < m)
-    UNROLL for (int i = 0; i < SIDE; ++i)
-      if (steps + i < m) rows[steps + i][own] = column.x[i];
-  const Finished finished(rows[own][own], column.own_below);
-  const float undo = power_of_two(-exponent);
-  rows[own][own] = finished.beta;
-  if (own < steps) job.tau[matrix * job.tau_matrix + own] = finished.tau;
-  float* h = job.out + matrix * job.out_matrix + own;
-  UNROLL for (int i = 0; i < SIDE; ++i) column.x[i] = rows[i][own] * (i > own ? finished.scale : undo);
-  UNROLL for (int i = 0; i < SIDE; ++i, h = settled(h + job.out_row))
-    if (i < height) *h = column.x[i];
+  column.factor(job.m, job.n, job.out + matrix * job.out_matrix, job.out_row, job.tau + matrix * job.tau_matrix);
 }
 """,
     'tiny_job.cuh': r"""// The argument of the kernels in tiny.cu and tiny_q.cu.
@@ -2764,6 +3286,67 @@ OUT_OF_LINE RowQuarter triangle_row(int row, float tau) {
 """,
 }
 SOURCES = HEADERS | _OWN
+
+
+# ====================================================================================================
+# batched_qr/tiny.py
+# The route for matrices up to 64 × 64: one launch of cuda/tiny.cu, and one of cuda/tiny_q.cu for Q.
+# ====================================================================================================
+
+TINY_SIDE = 64
+
+
+class TinyJob(ctypes.Structure):
+    """See cuda/tiny_job.cuh."""
+
+    _fields_ = (
+        *fields_of(ctypes.c_void_p, "a out tau q"),
+        *fields_of(ctypes.c_longlong, "a_matrix a_row a_column out_matrix out_row tau_matrix"),
+        *fields_of(ctypes.c_int, "m n q_columns"),
+    )
+
+
+def tiny_kernel(device: Device, side: int) -> Kernel:
+    defines = {"WARPS": side // 32, "SHARED_BYTES": 4 * side * (side + 1) + 16}
+    return device.kernel("tiny.cu", "tiny", defines, TinyJob)
+
+
+def tiny_q_kernel(device: Device, side: int) -> Kernel:
+    defines = {"WARPS": side // 32, "SHARED_BYTES": 4 * side * (side + 4)}
+    return device.kernel("tiny_q.cu", "tiny_q", defines, TinyJob)
+
+
+class TinyRoute:
+    def __init__(self, device: Device, batch: int, m: int, n: int) -> None:
+        self._device = device
+        self._shape = batch, m, n
+        self.side = 32 if max(m, n) <= 32 else TINY_SIDE
+        self.factor = tiny_kernel(device, self.side)
+        self._sizes = m * n, n, min(m, n), m, n  # the job's fields after A's strides
+        self._h, self._tau = row_major(batch, m, n), row_major(batch, min(m, n))
+
+    @functools.cached_property
+    def _form_q(self) -> Kernel:
+        return tiny_q_kernel(self._device, self.side)
+
+    def geqrf(self, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor]:
+        h, tau = self._device.empty(*self._h), self._device.empty(*self._tau)
+        job = TinyJob(a.data_ptr(), h.data_ptr(), tau.data_ptr(), None, *a.stride(), *self._sizes)
+        self.factor.launch(self._shape[0], queue, job)
+        return h, tau
+
+    def call(self) -> Call:
+        (batch, _, n), job = self._shape, TinyJob(0, 0, 0, 0, 0, 0, 0, *self._sizes)
+        return Call(self._device, [Launch(self.factor, batch, job, INPUT | OUTPUTS)], self._shape, n)
+
+    def qr(self, a: torch.Tensor, queue: int, columns: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """The first `columns` columns of Q, and H."""
+        batch, m, _ = self._shape
+        h, tau = self.geqrf(a, queue)
+        q = a.new_empty(batch, m, columns)
+        job = TinyJob(None, h.data_ptr(), tau.data_ptr(), q.data_ptr(), 0, 0, 0, *self._sizes, columns)
+        self._form_q.launch(batch, queue, job)
+        return q, h
 
 
 # ====================================================================================================
@@ -3237,7 +3820,7 @@ def load_extension(name: str, code: bytes) -> ModuleType:
 # The extension, cuda/shortcut.cpp, is built at first use. Where that fails, the calls stay in Python.
 # ====================================================================================================
 
-_MOST_PLANS, _MOST_STEPS, _MOST_WORDS = 32, 3, 28
+_MOST_PLANS, _MOST_STEPS, _MOST_WORDS = 32, 2, 28
 
 
 class Route(Protocol):

@@ -10,13 +10,13 @@ import torch
 from batched_qr.call import INPUT, OUTPUTS, Base, Call, Launch
 from batched_qr.clear import clear_launch
 from batched_qr.shapes import choose_shape, most_rows, wave_sizes
-from batched_qr.tiny import corner_launch
 from kernel_runtime.device import Defines, Device, Kernel, fields_of, row_major
 
-_PANEL, _TILE_BYTES, _SQUARE_BYTES, _MAIL_BYTES = 32, 1024, 4096, 16384  # cuda/ asserts these
+# cuda/ asserts these
+_PANEL, _TILE_BYTES, _SQUARE_BYTES, _MAIL_BYTES, _ANSWER_BYTES = 32, 1024, 4096, 16384, 24576
 _LEAST_STEP = 4  # floats in one store
 _SECTOR = 8  # floats; L2 is slow to write half of one
-_IN_SCRATCH = "v_hi v_lo t status norms ticket mail"
+_IN_SCRATCH = "v_hi v_lo t answers status norms ticket mail"
 
 
 class Job(ctypes.Structure):
@@ -25,7 +25,7 @@ class Job(ctypes.Structure):
     _fields_ = (
         *fields_of(ctypes.c_void_p, f"a out tau {_IN_SCRATCH}"),
         *fields_of(ctypes.c_longlong, "a_matrix a_row a_column"),
-        *fields_of(ctypes.c_int, "out_columns out_pitch batch m n members tickets head wave"),
+        *fields_of(ctypes.c_int, "out_columns out_pitch batch m n members tickets lead head wave"),
         *fields_of(ctypes.c_int, "tiles blocks panels v_tiles vacant"),
         *fields_of(ctypes.c_float, "fp16_limit drop_limit growth_budget"),
     )
@@ -57,6 +57,17 @@ def contest_limits(n: int) -> Limits:
     return Limits(fp16=min(n / (380 if n < 768 else 345), n**0.5 / 10.7), drop=n * 2.0**-23, growth=n / 2)
 
 
+class _Offsets(NamedTuple):
+    """Where the parts of the scratch memory begin, after V's upper half. `post` is ticket and mail."""
+
+    v_lo: int
+    t: int
+    answers: int
+    status: int
+    norms: int
+    post: int
+
+
 def _count(size: int, part: int) -> int:
     return -(-size // part)
 
@@ -77,17 +88,19 @@ class BlockedRoute:
         self._device, self._shape, self._members = device, (batch, m, n), members
         self._defines = shape.defines(device, m)
         tiles, blocks, panels = _count(m, 16), _count(n, _PANEL), _count(min(m, n), _PANEL)
-        v_tiles = panels * (tiles - panels + 1)
-        head, wave = wave_sizes(batch, blocks, device.sm_count * resident // members)
-        self._sizes = Job(batch=batch, m=m, n=n, members=members, head=head, wave=wave)
+        drafts = self._defines["DRAFTS"]
+        v_tiles = panels * (tiles - panels + 1) + drafts * tiles
+        lead, head, wave = wave_sizes(batch, blocks, device.sm_count * resident // members)
+        self._sizes = Job(batch=batch, m=m, n=n, members=members, lead=lead, head=head, wave=wave)
         self._sizes.tiles, self._sizes.blocks, self._sizes.panels = tiles, blocks, panels
         self._sizes.v_tiles, self._sizes.vacant = v_tiles, (members * shape.rows - m) // _PANEL * 2
         self._sizes.fp16_limit, self._sizes.drop_limit, self._sizes.growth_budget = limits
         v, records = batch * v_tiles * _TILE_BYTES, batch * members * panels
-        sizes = [v, v, records * _SQUARE_BYTES, 4 * records, 4 * batch * blocks, self._post_bytes(n)]
-        # Where V's lower half, T, the status words, the norms, and the ticket with the mail begin
-        *self._offsets, end = accumulate(size + -size % 256 for size in sizes)
-        self._zeroed_words = (end - self._offsets[2]) // 4
+        answers = batch * members * drafts * _ANSWER_BYTES
+        sizes = [v, v, records * _SQUARE_BYTES, answers, 4 * records, 4 * batch * blocks, self._post_bytes(n)]
+        *offsets, end = accumulate(size + -size % 256 for size in sizes)
+        self._offsets = _Offsets(*offsets)
+        self._zeroed_words = (end - self._offsets.status) // 4
         self._tau, self._work = row_major(batch, min(m, n)), row_major(end // 4)
         self._sizes.tickets = self._thread_blocks = self._tasks(n)
         if self._defines["STAYS"]:
@@ -98,39 +111,36 @@ class BlockedRoute:
     def _form_q(self) -> Kernel:
         return form_q_kernel(self._device, self._defines)
 
-    def geqrf(
-        self, a: torch.Tensor, queue: int, row_step: int = _LEAST_STEP
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        """H's rows are padded unless their length is a multiple of `row_step`."""
-        h = self._new_matrices(self._shape[2], row_step)
+    def geqrf(self, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """H's rows are padded unless their length is a multiple of 4."""
+        h = self._new_matrices(self._shape[2])
         return h, self._factor_into(h, a, queue)[0]
 
     def qr(self, a: torch.Tensor, queue: int, columns: int) -> tuple[torch.Tensor, torch.Tensor]:
         """The first `columns` columns of Q, and H."""
-        h = self._new_matrices(self._shape[2], _LEAST_STEP)
+        h = self._new_matrices(self._shape[2])
         _, work = self._factor_into(h, a, queue)
-        q, post = self._new_matrices(columns, _LEAST_STEP), a.new_empty(self._post_bytes(columns) // 4)
+        q, post = self._new_matrices(columns), a.new_empty(self._post_bytes(columns) // 4)
         self._device.zero(post.data_ptr(), post.numel(), queue)
         job = self._job(q.data_ptr(), columns, q.stride(1), work.data_ptr(), post.data_ptr())
         self._form_q.launch(self._tasks(columns), queue, job)
         return q, h
 
     def call(self) -> Call:
-        """A square last panel is ill-conditioned and would take several passes, so tiny.cu gets it."""
-        (_, m, n), (_, _, status, _, post) = self._shape, self._offsets
+        """Q is not wanted, so a square last panel is left to cuda/corner.cuh."""
+        (_, m, n), (*_, status, _, post) = self._shape, self._offsets
         pitch, end = _pitch(n, _SECTOR), status + 4 * self._zeroed_words
         job = self._job(0, n, pitch, 0, post)
+        if n <= m <= _PANEL * job.panels:
+            job.panels -= 1
         bases = INPUT | OUTPUTS | dict.fromkeys(_IN_SCRATCH.split(), Base.SCRATCH)
         factor = Launch(self._factor, self._thread_blocks, job, bases)
         launches = [clear_launch(self._device, status, end), factor]
-        if n <= m <= _PANEL * job.panels:
-            job.panels -= 1
-            launches.append(corner_launch(self._device, self._shape, pitch, _PANEL * job.panels))
         return Call(self._device, launches, self._shape, pitch, end)
 
     def _factor_into(self, h: torch.Tensor, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor]:
         """Returns tau, and the scratch memory with V and T."""
-        device, (_, _, status, _, post) = self._device, self._offsets
+        device, (*_, status, _, post) = self._device, self._offsets
         tau, work = device.empty(*self._tau), device.empty(*self._work)
         base = work.data_ptr()
         device.zero(base + status, self._zeroed_words, queue)
@@ -140,15 +150,15 @@ class BlockedRoute:
         self._factor.launch(self._thread_blocks, queue, job)
         return tau, work
 
-    def _new_matrices(self, columns: int, row_step: int) -> torch.Tensor:
-        (batch, m, _), pitch = self._shape, _pitch(columns, row_step)
+    def _new_matrices(self, columns: int) -> torch.Tensor:
+        (batch, m, _), pitch = self._shape, _pitch(columns, _LEAST_STEP)
         padded = self._device.empty((batch, m, pitch), (m * pitch, pitch, 1), torch.float32)
         return padded if pitch == columns else padded[:, :, :columns]
 
     def _job(self, out: int, columns: int, pitch: int, work: int, post: int) -> Job:
-        job, (v_lo, t, status, norms, _) = Job.from_buffer_copy(self._sizes), self._offsets
+        job, (v_lo, t, answers, status, norms, _) = Job.from_buffer_copy(self._sizes), self._offsets
         job.out, job.out_columns, job.out_pitch = out, columns, pitch
-        job.v_hi, job.v_lo, job.t = work, work + v_lo, work + t
+        job.v_hi, job.v_lo, job.t, job.answers = work, work + v_lo, work + t, work + answers
         job.status, job.norms, job.ticket, job.mail = work + status, work + norms, post, post + 256
         return job
 

@@ -27,12 +27,18 @@ class Shape(NamedTuple):
     @property
     def shared_bytes(self) -> int:
         """sizeof(Shared) in cuda/task.cuh, which asserts it."""
-        return 2048 * self.warps * self.tiles + 4096 * self.warps + 17296
+        return 2048 * self.warps * self.tiles + 4096 * self.warps + 17360
 
     def resident(self, device: Device) -> int:
         """Thread blocks per SM, at no fewer than 128 registers a thread."""
         by_registers = 65536 // (32 * self.warps * max(128, 16 * self.tiles + 64))
         return min(by_registers, device.shared_per_sm // (self.shared_bytes + RESERVED_SHARED))
+
+    def drafts(self, m: int) -> int:
+        """How many panels before its own a task takes as drafts. That needs eight warps beside the crew."""
+        if self.warps != 12:
+            return 0
+        return 2 if m > self.rows or self == QUICK_SHAPES[0] else int(self in QUICK_SHAPES)
 
     def defines(self, device: Device, m: int) -> Defines:
         return {
@@ -41,6 +47,7 @@ class Shape(NamedTuple):
             "RESIDENT": self.resident(device),
             "TEAMS": int(m > self.rows),
             "STAYS": int(m <= self.rows and self not in QUICK_SHAPES),  # the others wait for panels anyway
+            "DRAFTS": self.drafts(m),
             "SHARED_BYTES": self.shared_bytes,
         }
 
@@ -77,11 +84,13 @@ def usual_defines(device: Device) -> Iterator[Defines]:
             yield defines
 
 
-def wave_sizes(batch: int, blocks: int, teams_at_once: int) -> tuple[int, int]:
+def wave_sizes(batch: int, blocks: int, teams_at_once: int) -> tuple[int, int, int]:
     """Few enough matrices that their V stays in L2, and enough that tasks seldom wait for a panel.
 
-    The first wave is alone, and the later ones go in pairs: see Task::of in cuda/task.cuh.
+    A small batch starts as a whole. Then the first wave is alone, and the later ones go in pairs: see
+    Task::of in cuda/task.cuh.
     """
     head = min(batch, max(1, round(teams_at_once / max(1, blocks / WAVE_PANELS))))
     pairs = max(1, round((batch - head) / (WAVE_SHARE * head)))
-    return head, min(head, max(1, -(-(batch - head) // pairs)))
+    lead = blocks // 3 if 2 * batch <= teams_at_once else 0
+    return lead, head, min(head, max(1, -(-(batch - head) // pairs)))

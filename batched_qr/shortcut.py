@@ -17,7 +17,7 @@ from kernel_runtime.device import fields_of
 from kernel_runtime.extension import build_extension, load_extension
 from kernel_runtime.layout import layout_assertions
 
-_MOST_PLANS, _MOST_STEPS, _MOST_WORDS = 32, 3, 28
+_MOST_PLANS, _MOST_STEPS, _MOST_WORDS = 32, 2, 28
 
 
 class Route(Protocol):

@@ -5,7 +5,7 @@ import functools
 
 import torch
 
-from batched_qr.call import INPUT, OUTPUTS, Base, Call, Launch
+from batched_qr.call import INPUT, OUTPUTS, Call, Launch
 from kernel_runtime.device import Device, Kernel, fields_of, row_major
 
 TINY_SIDE = 64
@@ -29,14 +29,6 @@ def tiny_kernel(device: Device, side: int) -> Kernel:
 def tiny_q_kernel(device: Device, side: int) -> Kernel:
     defines = {"WARPS": side // 32, "SHARED_BYTES": 4 * side * (side + 4)}
     return device.kernel("tiny_q.cu", "tiny_q", defines, TinyJob)
-
-
-def corner_launch(device: Device, shape: tuple[int, int, int], pitch: int, first: int) -> Launch:
-    """Factors H in place from row and column `first` on, where at most 32 of each are left."""
-    (batch, m, n), corner = shape, 4 * first * (pitch + 1)
-    job = TinyJob(corner, corner, 4 * first, None, m * pitch, pitch, 1, m * pitch, pitch, min(m, n))
-    job.m, job.n = m - first, n - first
-    return Launch(tiny_kernel(device, 32), batch, job, OUTPUTS | {"a": Base.H})
 
 
 class TinyRoute:

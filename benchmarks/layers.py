@@ -54,7 +54,8 @@ OPTIMIZERS: Kinds = {
 }
 AUDIT: Kinds = {
     "conditioned (10⁸)": from_audit("conditioned", 8),
-    **{kind: from_audit(kind) for kind in ("lowrank", "nearcollinear", "hilbert", "rotatedkahan", "pairs")},
+    **{kind: from_audit(kind) for kind in ("lowrank", "nearcollinear", "hilbert", "rotatedkahan")},
+    **{kind: from_audit(kind) for kind in ("pairs", "constant")},
 }
 
 

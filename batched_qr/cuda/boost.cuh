@@ -7,18 +7,20 @@ constexpr float STAND_IN = 1 << (NORM_EXPONENT - 1);
 constexpr float FAINT = 64.f;  // a squared norm
 constexpr float UNSEEN = 0x1p-30f;  // what FP16 may have lost of one
 
-// What each lane knows of the column of its own number.
-struct Boost {
-  int room;       // how many more doublings it may take
-  float restore;  // undoes those so far; zero for a stand-in
-};
+// `care.boost` counts the doublings of each column so far, and `care.room` how many more it may take.
+constexpr int STOOD_IN = -1;
+
+// What undoes them, for the column of this lane's number. It is zero for a stand-in.
+DEVICE float restoring_factor() {
+  const int boost = shared().care.boost[lane_id()];
+  return boost == STOOD_IN ? 0.f : power_of_two(-boost);
+}
 
 // Brings `total` and `own.top` up to date with new stand-ins, whose products with P are rows of its top.
 DEVICE void enter_stand_ins(u32 columns) {
   const int lane = lane_id();
   const bool own = columns >> lane & 1;
   auto& top = shared().own.top;
-  __syncthreads();
   UNROLL for (int k = 0; k < PANEL; k += WARPS)
     if (const int row = k + warp_id(); row < PANEL) {
       const bool other = columns >> row & 1;
@@ -30,16 +32,21 @@ DEVICE void enter_stand_ins(u32 columns) {
 }
 
 // Returns whether the Gram matrix must be summed again.
-DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pass& pass, Boost& boost) {
+DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pass& pass) {
   const int lane = lane_id();
   const float square = shared().total[lane][lane];
   const bool faint = pass.covers(lane) && square < FAINT;
   const u32 changed = __ballot_sync(ALL_LANES, faint);
   if (!changed) return false;
-  const int step = faint ? min(NORM_EXPONENT - 2 - exponent_of(square) / 2, boost.room) : 0;
+  Care& care = shared().care;
+  const int room = care.room[lane], boost = care.boost[lane];
+  const int step = faint ? min(NORM_EXPONENT - 2 - exponent_of(square) / 2, room) : 0;
   const float factor = faint && (square + UNSEEN) * power_of_two(2 * step) <= FAINT ? 0.f : power_of_two(step);
-  boost.room = factor == 0.f ? 0 : boost.room - step;
-  boost.restore = factor == 0.f ? 0.f : boost.restore * power_of_two(-step);
+  __syncthreads();
+  if (warp_id() == 0) {
+    care.room[lane] = factor == 0.f ? 0 : room - step;
+    care.boost[lane] = factor == 0.f || boost == STOOD_IN ? STOOD_IN : boost + step;
+  }
   // How far the diagonal lies below this lane's first row, at its first column
   const int diagonal = task.in_diagonal_warp() ? tile_column(0) - 16 * warp_id() - tile_row(0) : PANEL;
   UNROLL for (int q = 0; q < 4; ++q) {

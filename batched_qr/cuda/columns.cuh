@@ -7,18 +7,52 @@ DEVICE float4* staged(int place, int row, int group) {
   return reinterpret_cast<float4*>(shared().v) + 128 * place + 8 * row + (group ^ (row & 6));
 }
 
-// The warps from `first` on start to copy the next task's columns.
+// This lane's part of row r of tile i.
+DEVICE float4& staged_row(int i, int r) { return staged(warp_id(), tile_row(r), lane_id() >> 2)[128 * WARPS * i]; }
+
+// Columns are copied in aligned groups of four where they can be. A `ragged` row starts inside a group and reaches
+// into a ninth. That way is for the inner blocks only, so that nothing beyond a row's ends is read.
+struct Rows {
+  const float* a;
+  int width;
+  bool aligned, ragged;
+
+  DEVICE Rows(const Job& job, const Task& task)
+      : a(job.a + task.matrix * job.a_matrix + PANEL * task.block * job.a_column), width(job.n - PANEL * task.block),
+        aligned(job.a_column == 1 && ((job.a_matrix | job.a_row | job.n | u64(job.a) >> 2) & 3) == 0),
+        ragged(job.a_column == 1 && !aligned && task.block > 0 && width >= PANEL + 4) {}
+
+  // How far into its first group a row starts. Rows four apart agree.
+  DEVICE int offset(const Job& job, int row) const { return ((u32(u64(a)) >> 2) + row * u32(job.a_row)) & 3; }
+};
+
+// The ninth groups wait in `partial`, behind all else that shares it.
+DEVICE float4* ninth(int place, int row) { return shared().partial[2][0][0] + 16 * place + row; }
+static_assert(sizeof(Shared::desk) <= 8192 && sizeof(Shared::norms) <= 8192, "the ninths begin there");
+static_assert(8192 + 16 * ROWS <= sizeof(Shared::partial), "each row has one");
+
+// The warps from `first` on start to copy the next task's columns. The crew, once done with `partial`, adds the ninths.
 DEVICE void stage_columns(const Job& job, int first = 0) {
-  if (warp_id() < first) return;
   const Task task = next_task();
   if (!task.exists(job)) return;
-  const int lane = lane_id(), width = job.n - PANEL * task.block;
-  const float* a = job.a + task.matrix * job.a_matrix + PANEL * task.block * job.a_column;
-  if (job.a_column == 1 && ((job.a_matrix | job.a_row | job.n | u64(job.a) >> 2) & 3) == 0) {
+  const Rows source(job, task);
+  const int lane = lane_id(), width = source.width;
+  const float* a = source.a;
+  if (source.ragged && warp_id() < CREW) {
+    ROLLED for (int place = 2 * warp_id() + (lane >> 4); place < SPAN; place += 2 * CREW) {
+      const int row = 16 * task.tile_at(place) + (lane & 15);
+      const float* from = a + row * job.a_row + (PANEL - source.offset(job, row));
+      copy_async_or_zero(ninth(place, lane & 15), from, u32(row) < job.m);
+    }
+    commit_copies();
+  }
+  if (warp_id() < first) return;
+  if (source.aligned || source.ragged) {
     const int group = lane & 7, down = lane >> 3, rows = 4 * group < width ? job.m : 0;
+    a += 4 * group - source.offset(job, down);
     _Pragma("unroll 2") for (int place = warp_id() - first; place < SPAN; place += WARPS - first) {
       const int top = 16 * task.tile_at(place) + down;
-      const float* from = a + top * job.a_row + 4 * group;
+      const float* from = a + top * job.a_row;
       UNROLL for (int k = 0; k < 16; k += 4)
         copy_async_or_zero(staged(place, down + k % 8, group) + 8 * (k & 8), from + k * job.a_row, u32(top + k) < rows);
     }
@@ -41,16 +75,35 @@ DEVICE void stage_columns(const Job& job, int first = 0) {
   commit_copies();
 }
 
-DEVICE void load_columns(Block& c) {
+// Asks for a task's columns in L2. That is coherent, so it may be done before the kernel ahead has ended.
+DEVICE void prefetch_columns(const Job& job, const Task& task) {
+  const int column = min(PANEL * task.block + 8 * (thread_id() & 3), job.n - 1);
+  const float* a = job.a + task.matrix * job.a_matrix + column * job.a_column;
+  ROLLED for (int row = thread_id() >> 2; row < job.m; row += THREADS / 4) prefetch(a + row * job.a_row);
+}
+
+// Moves this warp's ragged rows to the start of their places.
+DEVICE void straighten(const Job& job, const Rows& source) {
+  ROLLED for (int r = 0; r < 4; ++r) {
+    const int group = (lane_id() >> 2) + 1, offset = source.offset(job, tile_row(r));
+    const float4* from = group < 8 ? staged(warp_id(), tile_row(r), group) : ninth(warp_id(), tile_row(r));
+    float x[TILES][5];
+    UNROLL for (int i = 0; i < TILES; ++i, from += (group < 8 ? 128 : 16) * WARPS) {
+      const float4 own = staged_row(i, r), more = *from;
+      const float both[7] = {own.x, own.y, own.z, own.w, more.x, more.y, more.z};
+      UNROLL for (int q = 0; q < 5; ++q) x[i][q] = offset & 2 ? both[q + 2] : both[q];
+      UNROLL for (int q = 0; q < 4; ++q) x[i][q] = offset & 1 ? x[i][q + 1] : x[i][q];
+    }
+    __syncwarp();
+    UNROLL for (int i = 0; i < TILES; ++i) staged_row(i, r) = make_float4(x[i][0], x[i][1], x[i][2], x[i][3]);
+  }
+}
+
+DEVICE void load_columns(Block& c, const Job& job, const Task& task) {
   await_copies<0>();
   __syncthreads();
-  UNROLL for (int r = 0; r < 4; ++r) {
-    const float4* from = staged(warp_id(), tile_row(r), lane_id() >> 2);
-    UNROLL for (int i = 0; i < TILES; ++i) {
-      const float4 x = from[128 * WARPS * i];
-      c[i].x[0][r] = x.x, c[i].x[1][r] = x.y, c[i].x[2][r] = x.z, c[i].x[3][r] = x.w;
-    }
-  }
+  if (const Rows source(job, task); source.ragged) straighten(job, source);
+  UNROLL for (int k = 0; k < 4 * TILES; ++k) set_row(c[k % TILES], k / TILES, staged_row(k % TILES, k / TILES));
 }
 
 // Stores value(i) as tile i.
@@ -182,7 +235,9 @@ DEVICE void judge(double2 norms, const Job& job, const Task& task, u32 peeked) {
   care.exponent[lane_id()] = exponent;
   care.noise[lane_id()] = noise * noise * float(from_upper_word(square + (u32(2 * exponent) << 20)));
   care.room[lane_id()] = square ? min(max(exponent_of(risk * reciprocal(job.drop_limit)) - 7, 0), MOST_ROOM) : 0;
+  care.boost[lane_id()] = 0;
   if (lane_id()) return;
+  care.pass_growth = 0.f, care.wary = false, shared().rounds = 0;
   care.finite = leading < INFINITE, care.negligible = negligible, care.split = split;
   care.growth = (split ? 4.f : 1.f) * job.growth_budget / largest;  // FP16 has left its share unused
 }

@@ -4,102 +4,9 @@
 // publishes that, and stores its columns. So A is read once, H is written once, and look-ahead is free.
 // A thread block that STAYS goes on to another task, whose columns arrive while it ends the last.
 #include "columns.cuh"
+#include "corner.cuh"
+#include "earlier.cuh"
 #include "panel.cuh"
-
-// All members of a team must choose the same panels, whenever they look. So the choice rests on what cannot change.
-DEVICE bool comes_late(const Task& task, int panel) { return EAGER && panel == task.block - 1; }
-
-// How many panels reach this member's rows.
-DEVICE int earlier_panels(const Job& job, const Task& task) {
-  return min(min(task.block, job.panels), (task.top + SPAN) / 2);
-}
-
-// Applies the panels base + i for each bit i of `todo`. Lane i holds that panel's `reach` and `status`.
-// Stops at a panel that finds the columns quiet when the one before did not, and returns it. Otherwise returns -1.
-template <bool SPLIT> DEVICE int apply_ready_panels(
-    Block& c, const Job& job, const Task& task, Team& team, int base, u32 todo, u32 reach, u32 status, int& side,
-    bool& quiet) {
-  auto fetch_next = [&](int to) {
-    const int i = __ffs(todo) - 1;
-    const Reflectors v = {base + i, to, from_lane(reach, i)};
-    todo &= todo - 1;
-    fetch_v<SPLIT>(job, task, v, SPLIT && from_lane(status, i) & HAS_LO);
-    if (fetches_t() && !comes_late(task, v.panel))
-      fetch_t(job, panel_index(job, task.matrix, task.member, v.panel), to);
-    return v;
-  };
-  Reflectors next;
-  if (!SPLIT) next = fetch_next(side), commit_copies();
-  bool more;
-  ROLLED do {
-    const Reflectors v = SPLIT ? fetch_next(side) : Reflectors{next.panel, side, next.reach};
-    side ^= 1;
-    more = todo;
-    if (!SPLIT && more) next = fetch_next(side);  // split operands leave no room to fetch ahead
-    commit_copies();
-    await_copies<SPLIT ? 0 : 1>();
-    __syncwarp();
-    const bool was_quiet = quiet;
-    quiet = reflect<SPLIT>(c, v, team, Whole{}, comes_late(task, v.panel), [&] {
-      const u32 index = panel_index(job, task.matrix, task.member, v.panel);
-      while (__any_sync(ALL_LANES, !(load_acquire(job.status + index) & READY))) {}
-      fetch_t(job, index, v.side);
-      commit_copies();
-      await_copies<0>();
-    });
-    if (quiet && !was_quiet) return await_copies<0>(), v.panel;
-  } while (more);
-  return -1;
-}
-
-// While the columns are judged, the clerk takes a first look at the earlier panels for all warps.
-DEVICE u32& first_status() { return reinterpret_cast<u32*>(shared().total)[lane_id()]; }
-DEVICE void look_ahead(const Job& job, const Task& task) {
-  const int count = earlier_panels(job, task);
-  if (!is_clerk() || !count) return;
-  first_status() = load_acquire(job.status + panel_index(job, task.matrix, task.member, min(lane_id(), count - 1)));
-}
-
-// Clears the rows that a panel reaches if they hold nothing but rounding noise, and returns whether it did.
-DEVICE bool drop_noise(Block& c, const Job& job, const Task& task, Team& team, int panel) {
-  const u32 reach = from_lane(task.reach(job, panel), 0);
-  store_partial<false>(reach, [&](int i, bool, TileHalves& a, TileHalves& b) { a = b = to_halves<false>(c[i]); });
-  __syncthreads();
-  bool faint = true;
-  if (warp_id() < CREW) {
-    Share x;
-    sum_partials(x);
-    team.sum(x, panel);
-    UNROLL for (int i = 0; i < 8; ++i)
-      faint &= tile_column(i / 2) != share_column(i % 2) || x[i] <= shared().care.noise[share_column(i % 2)];
-  }
-  if (!__all_sync(ALL_LANES, __syncthreads_and(faint))) return false;
-  UNROLL for (int i = 0; i < TILES; ++i)
-    if (reach >> i & 1) c[i] = {};
-  return true;
-}
-
-// Returns false if the columns were used up on the way, as those that depend on earlier ones are.
-template <bool SPLIT> DEVICE bool apply_earlier_panels(Block& c, const Job& job, const Task& task, Team& team) {
-  const int count = earlier_panels(job, task);
-  int side = 0;
-  bool quiet = !SPLIT;
-  ROLLED for (int base = 0, ready; base < count; base += ready) {
-    const int lane = lane_id(), panel = min(base + lane, count - 1);
-    const u32 *word = job.status + panel_index(job, task.matrix, task.member, panel), reach = task.reach(job, panel);
-    const bool late = comes_late(task, panel);
-    u32 status = base ? 0 : first_status(), waiting;
-    while ((waiting = __ballot_sync(ALL_LANES, !(status & (late ? READY | HAS_V : READY)))) & 1)
-      status = load_acquire(word);
-    ready = min(waiting ? __ffs(waiting) - 1 : 32, count - base);
-    const u32 todo = __ballot_sync(ALL_LANES, lane < ready && status & (late ? HAS_V : LIVE));
-    const int stop = todo ? apply_ready_panels<SPLIT>(c, job, task, team, base, todo, reach, status, side, quiet) : -1;
-    if (SPLIT || stop < 0) continue;
-    if (drop_noise(c, job, task, team, stop)) return false;
-    ready = stop + 1 - base;
-  }
-  return true;
-}
 
 DEVICE bool has_panel(const Job& job, const Task& task) {
   return task.block < job.panels && task.member >= lowest_member(job, task.block);
@@ -116,9 +23,13 @@ DEVICE void skip_panel(const Job& job, const Task& task, float value) {
 
 template <bool SPLIT> DEVICE void work(Block& c, const Job& job, const Task& task, Team& team) {
   forget_addresses();
-  const bool factors = apply_earlier_panels<SPLIT>(c, job, task, team) && has_panel(job, task);
-  if (!factors) team.leave(), skip_panel(job, task, 0.f);
-  const bool staged = factors && factor_panel<SPLIT>(c, job, task, team);
+  bool factors = false, staged = false, has_corner = false;
+  if (const bool left = apply_earlier_panels<SPLIT>(c, job, task, team); left && has_panel(job, task)) {
+    staged = factor_panel<SPLIT>(c, job, task, team), factors = true;
+  } else {
+    team.leave(), skip_panel(job, task, 0.f);
+    has_corner = left && task.in_diagonal_warp() && PANEL * task.block < min(job.m, job.n);
+  }
   if (STAYS && !staged) __syncthreads(), stage_columns(job);
 
   forget_addresses();
@@ -134,16 +45,18 @@ template <bool SPLIT> DEVICE void work(Block& c, const Job& job, const Task& tas
         const float r = undo.of[k / 4](shared().own.r[row][column]);
         if (row <= column) tile.x[k / 4][k % 4] = r;
       }
+    if (i == 0 && has_corner) lay_out_corner(tile);
     return tile;
   });
+  if (has_corner) factor_corner(job, task);
 }
 
 DEVICE void do_task(const Job& job, const Task& task) {
   const u32 peeked = peek_norms(job, task);
   Team team(job, task);
   Block c;
-  load_columns(c);
-  assess(c, job, task, team, peeked, [&] { look_ahead(job, task); });
+  load_columns(c, job, task);
+  assess(c, job, task, team, peeked, [&] { expect_fetches(), gather_news(job, task, 0, false); });
   const Care& care = shared().care;
   // A vote tells the compiler that all lanes agree.
   if (__all_sync(ALL_LANES, !care.finite || care.negligible)) {
@@ -159,6 +72,7 @@ DEVICE void do_task(const Job& job, const Task& task) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) factor(const Job job) {
+  if (!STAYS && !TEAMS) prefetch_columns(job, Task::of(job, blockIdx.x));  // that ticket is about to be taken
   await_kernel_ahead();  // every load depends on the ticket, so none can move ahead of this
   first_task(job);
   stage_columns(job);

@@ -16,17 +16,27 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) form_q(const Job
 
   const int last = job.members - 1;  // the one member that took part in every panel
   int side = 0;
-  ROLLED for (int panel = min(task.block, job.panels - 1); panel >= 0; --panel) {
-    const u32 index = panel_index(job, task.matrix, last, panel), status = job.status[index];
-    if (!(status & LIVE)) continue;
-    const Reflectors v = {panel, side, task.reach(job, panel)};
-    fetch_v<true>(job, task, v, status & HAS_LO);
-    if (fetches_t()) fetch_t(job, index, side);
-    commit_copies();
-    await_copies<0>();
-    __syncwarp();
-    reflect<true, true>(c, v, team);
-    side ^= 1;
+  ROLLED for (int base = min(task.block, job.panels - 1); base >= 0; base -= 32) {
+    const int panel = max(base - lane_id(), 0);  // lane i looks at the i-th panel from here
+    const u32 status = job.status[panel_index(job, task.matrix, last, panel)], reach = task.reach(job, panel);
+    u32 todo = __ballot_sync(ALL_LANES, lane_id() <= base && status & LIVE);
+    Reflectors next;
+    Source source;
+    auto choose_next = [&] {
+      const int i = __ffs(todo) - 1;
+      next = {base - i, side ^= 1, from_lane(reach, i)};
+      source = Source::of(job, task, v_index(job, task.matrix, next.panel), next.reach, from_lane(status, i) & HAS_LO);
+      if (fetches_t()) fetch_t(job, panel_index(job, task.matrix, last, next.panel), side);
+    };
+    if (todo) choose_next(), source.fetch<true>(job);
+    ROLLED while (todo) {
+      todo &= todo - 1;
+      reflect<true, true>(c, Reflectors(next), team, Whole{}, [&](int i) {
+        if (!todo) return;
+        if (i == 0) choose_next();
+        __syncwarp(), source.fetch_tile<true>(job, i);
+      });
+    }
   }
   store_columns(job, task, [&](int i) {
     UNROLL for (int k = 0; k < 16; ++k) c[i].x[k / 4][k % 4] /= ONE;

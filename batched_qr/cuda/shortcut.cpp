@@ -30,7 +30,7 @@ struct LaunchConfig {
   unsigned attribute_count;
 };
 
-constexpr int MOST_STEPS = 3, MOST_WORDS = 28;
+constexpr int MOST_STEPS = 2, MOST_WORDS = 28;
 
 // One launch. To each word of the kernel's argument the call adds a base, by its number in call.py.
 struct Step {

@@ -1,8 +1,10 @@
 // A task is one block of 32 columns of one matrix, kept in registers from its load to its store.
 // When the rows outnumber one thread block's registers, a team of thread blocks shares the task.
-// WARPS, TILES (of 16 rows, per warp), RESIDENT (thread blocks per SM), TEAMS and STAYS come from the launcher.
+// WARPS, TILES (of 16 rows, per warp), RESIDENT (thread blocks per SM), TEAMS, STAYS and DRAFTS come from the launcher.
 #pragma once
 #include "fragments.cuh"
+#include "householder.cuh"
+#include "signals.cuh"
 
 constexpr int THREADS = 32 * WARPS, SPAN = WARPS * TILES, ROWS = 16 * SPAN;
 constexpr int SPARE_REGISTERS = 65536 / (RESIDENT * THREADS) - 16 * TILES;
@@ -16,11 +18,11 @@ constexpr int NORM_EXPONENT = 12;  // every column's 2-norm starts just under 2^
 constexpr float V_SCALE = 4096.f;  // |v| <= 1
 constexpr float T_SCALE = 1024.f;  // |t| <= 33
 
-// What a panel says of itself. V is stored before T, and READY is for both.
-constexpr u32 READY = 1, LIVE = 2, HAS_LO = 4, HAS_V = 8;
+// What a panel says of itself. V is stored before T, and READY is for both. Draft k has HAS_DRAFT << k.
+constexpr u32 READY = 1, LIVE = 2, HAS_LO = 4, HAS_V = 8, HAS_DRAFT = 16;
 
 // Whether a task starts on the panel just before its own as soon as that has V, while T is still being worked out.
-constexpr bool EAGER = WARPS >= 2 * CREW && (TEAMS || TILES <= 2);
+constexpr bool EAGER = WARPS >= 2 * CREW && !STAYS;
 
 struct Job {
   const float* a;
@@ -29,6 +31,7 @@ struct Job {
   StoredTile* v_hi;
   StoredTile* v_lo;
   StoredSquare* t;
+  uint4* answers;  // see draft.cuh
   // The next four start as zeros.
   u32* status;  // [matrix][member][block]
   u32* norms;   // [matrix][block]: the block's 1-norm, as the upper word of a double, plus one
@@ -37,7 +40,7 @@ struct Job {
   i64 a_matrix, a_row, a_column;  // strides
   int out_columns, out_pitch, batch, m, n, members;
   int tickets;
-  int head, wave;  // see Task::of
+  int lead, head, wave;  // see Task::of
   int tiles, blocks, panels, v_tiles;  // in one matrix
   int vacant;  // tiles that a team's first member lacks
   float fp16_limit, drop_limit, growth_budget;  // see columns.cuh
@@ -48,20 +51,29 @@ constexpr int STEPS = PANEL / CREW, SERIAL_WARPS = WARPS < 2 * CREW ? CREW : 2 *
 struct Board {
   struct Step {  // four rows of each, as [column][row]; those of R belong to the step before
     float gram[PANEL][CREW], top[PANEL][CREW], r_before[PANEL][CREW];
+    float unit[DRAFTS ? 2 * PANEL : 1][CREW];  // what Cholesky, and LU, have made of I
   } steps[STEPS + 1];
   float columns[CREW][CREW][STEPS], inverses[CREW][PANEL];  // each warp's own
 };
+
+// Barrier 0 is the thread block's, and the next two belong to sync_warps. Then each step has one, and each side of `v`.
+constexpr int SIDE_BARRIER = 3 + STEPS, CORNER_BARRIER = SIDE_BARRIER + 2;
 
 constexpr int MOST_ROOM = 30;  // far below FP32's rounding
 
 // How to treat a task's columns. See columns.cuh.
 struct Care {
   bool finite, negligible, split;
-  float growth;
+  bool wary;  // whether a panel was separated just before, or had no sound draft
+  float growth, pass_growth;  // see allow_growth
   float noise[PANEL];  // a squared norm: if FP16 leaves no more of any column, the rest may be dropped
   short exponent[PANEL];  // times 2^exponent, a column's norm is in [2^11, 2^12)
   signed char room[PANEL];  // what is left of it under 2^-(8 + room) of that norm may be dropped
+  signed char boost[PANEL];  // see boost.cuh
 };
+
+// What the clerk has seen of 32 earlier panels, as a bit for each.
+struct News { u32 ready, live, has_lo; };
 
 // The first tile of a member. Members leave from the top, so it is the first that holds fewer than the others.
 DEVICE int top_tile(const Job& job, int member) { return TEAMS ? member * SPAN - job.vacant : 0; }
@@ -79,25 +91,29 @@ struct Task {
   //
   // A wave of matrices advances block by block, which keeps their V in L2. Early blocks wait for memory and for
   // each other, and late ones are busy with V. So the early half of one wave takes turns with the late half of another,
-  // `head` matrices behind it.
+  // `head` matrices behind it. The whole batch takes its first `lead` blocks together, while V is still small.
   DEVICE static Task of(const Job& job, u32 ticket, bool last_first = false) {
     Task task;
     task.ticket = ticket;
     u32 members = TEAMS ? job.members : 1, index = task.ticket / members;
-    const u32 blocks = (job.out_columns + PANEL - 1) / PANEL, early = (blocks + 1) / 2, rest = job.batch - job.head;
-    const u32 since = index - job.head * early;
+    const u32 all = (job.out_columns + PANEL - 1) / PANEL, lead = min(u32(job.lead), all), blocks = all - lead;
+    const bool leads = index < job.batch * lead;
+    if (!leads) index -= job.batch * lead;
+    const u32 early = (blocks + 1) / 2, rest = job.batch - job.head, since = index - job.head * early;
     task.member = task.ticket % members;
-    if (since < rest * blocks) {
+    if (!leads && since < rest * blocks) {
       const u32 first = since / (job.wave * blocks) * job.wave, within = since - first * blocks;
       const u32 size = min(u32(job.wave), rest - first), turn = within / size;
       task.block = turn / 2 + (turn & 1 ? early : 0);
       task.matrix = first + within % size + (turn & 1 ? 0 : job.head);
     } else {
-      const u32 behind = index < job.head * early ? 0 : rest, within = index - behind * blocks;
-      task.block = within / job.head;
-      task.matrix = behind + within % job.head;
+      const u32 behind = leads || index < job.head * early ? 0 : rest, within = index - behind * blocks;
+      const u32 size = leads ? job.batch : job.head;
+      task.block = within / size;
+      task.matrix = behind + within % size;
     }
-    if (last_first) task.block = blocks - 1 - task.block;
+    if (!leads) task.block += lead;
+    if (last_first) task.block = all - 1 - task.block;
     task.top = top_tile(job, task.member);
     task.shift = task.has_diagonal() ? 2 * task.block - task.top : 0;
     return task;
@@ -122,22 +138,25 @@ struct Task {
 // What lives when. A task goes through these phases in order, and repeats the last three for each pass.
 //
 //   phase                    | v                | first union | total          | y      | second union
-//   assess (columns.cuh)     | the columns      | norms       | first statuses |        |
+//   assess (columns.cuh)     | the columns      | norms       |                |        |
 //   reflect (reflect.cuh)    | earlier panels   | partial     |                | -T^T W | t[0], t[1]
+//   apply_draft (draft.cuh)  | the draft        | partial     | the top of C   | -Z     | the answer
 //   gram_matrix (panel.cuh)  |                  | partial     | P^T P          |        | own.top, own.r
-//   factor_gram (gram.cuh)   |                  | board       | P^T P, growth  | U^-T   | own.top, own.r
+//   factor_gram (panel.cuh)  | the answer       | board       | P^T P, growth  | U^-T   | own.top, own.r
 //   store_v, finish_pass     | own V, or next A | partial,    | V^T V          |        | own.t, own.r
 //                            |                  | then taus   |                |        |
 //
 // Between two passes `reflect` applies the task's own V, and finds own.t as t[0]. own.r lasts until the store.
-// separate.cuh may follow factor_gram: it runs that again, and uses up `total`. Its F lasts in own.r.
+// separate.cuh may follow factor_gram. It uses up `v`, `total` and `y`, and its F lasts in own.r.
+// A task with no panel may use `desk` as it ends. The next task's ninth groups (columns.cuh) lie behind that.
 struct Shared {
-  StoredTile v[WARPS][2][TILES];  // each warp's own rows of V: hi and lo, or this panel's hi and the next's
+  StoredTile v[2][TILES][WARPS];  // V's hi and lo, or this panel's hi and the next's
   union {
     float4 partial[WARPS][2][4][32];
     double2 norms[WARPS][PANEL];
     Board board;
     float taus[CREW][PANEL];
+    Desk<PANEL> desk;
   };
   float total[PANEL][PANEL + 4];
   StoredSquare y;
@@ -151,6 +170,8 @@ struct Shared {
       float r[PANEL + 1][PANEL];  // R, and below it the F of separate.cuh
     } own;
   };
+  Signal landed[2];  // each side of `v` and `t`
+  News news;
   Care care;  // here, and not in scarce registers
   Task next;
   u32 negated;
@@ -163,14 +184,24 @@ static_assert(sizeof(Shared::own) - sizeof(Shared::own.r) == sizeof(StoredSquare
 static_assert(sizeof(Shared::total[0]) == 4 * (PANEL + CREW), "each crew warp keeps a growth beside a row");
 static_assert(sizeof(StoredSquare) >= CREW * sizeof(Shared::total[0]), "Cholesky reads junk rows of `total` in `y`");
 static_assert(sizeof(Shared::partial[0]) == 4 * 1024, "sum_partials steps from warp to warp by 1024 floats");
-static_assert(3 + STEPS <= 16, "each step has a hardware barrier of its own");
+static_assert(CORNER_BARRIER < 16, "the hardware has no more barriers");
+static_assert(!DRAFTS || WARPS == 3 * CREW, "eight warps await an answer, beside the crew");
+static_assert(!TEAMS || !STAYS, "team.cuh takes `next` for the present task");
 static_assert(TILES <= 32, "`reach` has a bit for each tile");
 static_assert(PANEL == 32 && sizeof(StoredTile) == 1024 && sizeof(StoredSquare) == 4096,
-              "blocked.py sizes the scratch memory by these, and fetch_v and fetch_t copy this much");
+              "blocked.py sizes the scratch memory by these, and fetch.cuh copies this much");
 
-DEVICE Shared& shared() { return shared_memory<Shared>(); }
+DEVICE Shared& shared() { return fixed_shared_memory<Shared>(); }
 
 using Block = Tile[TILES];
+
+DEVICE void set_row(Tile& tile, int r, float4 x) {
+  tile.x[0][r] = x.x, tile.x[1][r] = x.y, tile.x[2][r] = x.z, tile.x[3][r] = x.w;
+}
+
+// For a row on its way between a tile and memory. Adding zero gives it registers of its own. Otherwise the assembler
+// may keep the tile by rows, and then rearrange it for every product.
+DEVICE float4 copied(float4 x) { return make_float4(x.x + 0.f, x.y + 0.f, x.z + 0.f, x.w + 0.f); }
 
 // The last warp takes the tickets. A thread block that STAYS takes its next one while it factors its panel.
 DEVICE bool is_clerk() { return warp_id() == WARPS - 1; }
@@ -192,6 +223,7 @@ DEVICE Task next_task() {
 
 DEVICE Task first_task(const Job& job, bool last_first = false) {
   hold_ids();
+  check_shared_start();
   announce(job, take_ticket(job), last_first);
   __syncthreads();
   return next_task();

@@ -12,7 +12,7 @@ DEVICE int share_column(int s) { return 8 * (lane_id() & 3) + 4 * s + warp_id();
 struct Channel {
   static constexpr int HALF = 32 * CREW, BOX = 2 * HALF, MEMBER = 4 * BOX;  // room for two channels
   uint4* boxes;  // this thread's place in them
-  u32 round = 0;
+  u32 round;
 
   DEVICE u32 stamp() const { return (round + 1) >> 1 & 1; }
   DEVICE uint4* box(int member) const { return boxes + (member * MEMBER + (round & 1) * BOX); }
@@ -57,22 +57,27 @@ static_assert(32 * CREW * sizeof(Share) == sizeof(float[PANEL][PANEL]), "the cre
 constexpr int FIRST_COURIER = SERIAL_WARPS - CREW;
 
 struct Team {
-  Channel sums, tops;
   const Job& job;
   int member;
   int first = 0;  // the lowest member that took part in the last round
+  u32 sums_sent = 0, tops_sent = 0;
 
-  DEVICE Team(const Job& job, const Task& task)
-      : sums{job.mail + i64(task.ticket - task.member) * Channel::MEMBER + thread_id()},
-        tops{sums.boxes + (2 * Channel::BOX - 32 * FIRST_COURIER)}, job(job), member(task.member) {}
+  DEVICE Team(const Job& job, const Task& task) : job(job), member(task.member) {}
+
+  // Both are worked out for each round, to spare registers. A team never STAYS, so `next` is its own task.
+  DEVICE Channel sums() const {
+    return {job.mail + i64(shared().next.ticket - member) * Channel::MEMBER + (32 * warp_id() + lane_id()), sums_sent};
+  }
+  DEVICE Channel tops() const { return {sums().boxes + (2 * Channel::BOX - 32 * FIRST_COURIER), tops_sent}; }
 
   DEVICE bool alone() const { return !TEAMS || first == job.members - 1; }
 
   // Calls take(share) with the x of each member.
   template <class Take> DEVICE void trade(const Share& x, Take take) {
-    ++sums.round;
-    sums.post(x, member);
-    sums.collect<4>(first, job.members, take);
+    ++sums_sent;
+    const Channel channel = sums();
+    channel.post(x, member);
+    channel.collect<4>(first, job.members, take);
   }
 
   // Adds up x over the team. Members that hold no rows of `panel` have left, or leave with this round.
@@ -87,8 +92,8 @@ struct Team {
   // A last round of zeros tells the others that this member has read all its mail.
   DEVICE void leave() {
     const Share zeros = {};
-    ++sums.round;
-    if (warp_id() < CREW && !alone()) sums.post(zeros, member);
+    ++sums_sent;
+    if (warp_id() < CREW && !alone()) sums().post(zeros, member);
   }
 };
 

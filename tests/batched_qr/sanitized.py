@@ -5,7 +5,8 @@ import torch
 from batched_qr import qr
 from batched_qr.entry import custom_kernel
 
-for m, n in (20, 19), (50, 64), (100, 130), *((m, 160) for m in (176, 250, 352, 512, 550, 1101, 2040)):
+HEIGHTS = 176, 250, 352, 512, 550, 1101, 2040
+for m, n in (20, 19), (50, 64), (100, 130), *((m, 160 + m % 4) for m in HEIGHTS):  # some rows are ragged
     a = torch.randn(2, m, n)
     a[0, :, 32:] *= 0.05  # FP16
     a[0, :, 128:] = 0  # dropped

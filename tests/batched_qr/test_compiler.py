@@ -85,5 +85,5 @@ def test_running_the_submission_without_a_gpu_checks_its_cuda(tmp_path):
 
     text = pack(Path(__file__).parents[2] / "batched_qr")
     assert (done := run(text)).returncode == 0 and not done.stdout, done.stderr
-    done = run(text.replace("struct Column {", "this is not C++; struct Column {"))
+    done = run(text.replace("const i64 matrix = blockIdx.x;", "this is not C++;"))
     assert done.returncode == 1 and "could not compile tiny.cu" in done.stderr

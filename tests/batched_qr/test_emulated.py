@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batched_qr.routes import make_route
+from batched_qr.sources import SOURCES
 from tests.batched_qr.emulator import Emulator
 from tests.batched_qr.matrices import KINDS, draw, errors, full_q, tolerance_share
 
@@ -46,7 +47,7 @@ def test_a_team_shares_a_tall_matrix(kind):
 
 
 @pytest.mark.parametrize("kind", ["gaussian", "sums of neighbours", "upper", "zero columns"])
-def test_twelve_warps_start_on_a_panel_before_its_t_is_ready(kind):
+def test_a_task_takes_a_draft_or_else_starts_on_v_before_t_is_ready(kind):
     assert_accurate(draw(kind, 150))
 
 
@@ -55,11 +56,10 @@ def test_members_leave_a_team_as_the_diagonal_passes():
     assert tolerance_share(a, *route(a, True, **SMALL_CARD).geqrf(a, 0)) < 0.8
 
 
-@pytest.mark.parametrize(("n", "row_step", "pitch"), [(68, 4, 68), (68, 8, 96), (72, 8, 72), (70, 4, 96)])
-def test_padding_changes_no_value(n, row_step, pitch):
+@pytest.mark.parametrize(("n", "pitch"), [(68, 68), (70, 96)])
+def test_rows_are_padded_only_if_a_store_would_straddle_them(n, pitch):
     a = torch.randn(2, n, n)
-    h, tau = route(a).geqrf(a, 0, row_step)
-    assert h.stride() == (n * pitch, pitch, 1) and all(map(torch.equal, (h, tau), route(a).geqrf(a, 0)))
+    assert route(a).geqrf(a, 0)[0].stride() == (n * pitch, pitch, 1)
 
 
 def test_too_many_rows_are_refused():
@@ -90,6 +90,15 @@ def test_a_task_stops_once_only_rounding_noise_is_left(n, remainder, stops):
     assert (not tau[:, 160:192].any()) == stops and tau[:, 192:-1].all()
 
 
+@pytest.mark.soak
+def test_a_card_without_a_copy_engine_gets_the_same_bits():
+    a = draw("gaussian", 250)
+    a[:, :, 32:] *= 0.1  # rounded to FP16
+    older = SOURCES | {"task.cuh": "#define BULK 0\n" + SOURCES["task.cuh"]}
+    results = (route(a, True, sources=sources, **SMALL_CARD).geqrf(a, 0) for sources in (SOURCES, older))
+    assert all(map(torch.equal, *results))
+
+
 @pytest.mark.parametrize("n", [70, 128])
 def test_waves_that_take_turns_change_no_value(n):
     a = torch.randn(11, 70, n)
@@ -113,7 +122,7 @@ def test_dependent_neighbours_do_not_take_a_pass_each(kind):
     assert barriers(draw(kind, 128)) < 2.5 * barriers(draw("gaussian", 128))
 
 
-@pytest.mark.parametrize("kind", ["random walk", "condition 1e12", "rotated kahan", "graded rows"])
+@pytest.mark.parametrize("kind", ["random walk", "condition 1e12", "rotated kahan", "graded rows", "ones"])
 def test_ill_conditioned_panels_take_few_passes_at_full_accuracy(kind):
     def barriers(a):
         card = Emulator()

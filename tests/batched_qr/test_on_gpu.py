@@ -13,7 +13,9 @@ import torch
 
 from batched_qr import geqrf, qr
 from batched_qr.entry import custom_kernel
-from batched_qr.routes import gpu_route
+from batched_qr.routes import gpu_route, make_route
+from batched_qr.sources import SOURCES
+from kernel_runtime.driver import Gpu
 from tests.batched_qr.matrices import KINDS, damped, draw, errors, tolerance_share
 
 pytestmark = pytest.mark.gpu
@@ -33,6 +35,15 @@ def same(first, second):
 def test_the_contests_accuracy_keeps_its_tolerance(n):
     a = torch.cat([draw(kind, n) for kind in KINDS]).cuda()
     assert tolerance_share(a, *geqrf(a, accuracy="contest")) < 0.8
+
+
+@pytest.mark.parametrize("n", [176, 1100])
+def test_the_route_of_an_sm_80_card_keeps_the_tolerance(n):
+    card = Gpu(0, SOURCES | {"task.cuh": "#define BULK 0\n" + SOURCES["task.cuh"]})
+    card.shared_per_sm = min(card.shared_per_sm, 164 * 1024)
+    card.shared_per_block = card.shared_per_sm - 1024
+    a = torch.cat([draw(kind, n) for kind in KINDS]).cuda()
+    assert tolerance_share(a, *make_route(card, *a.shape, True).geqrf(a, 0)) < 0.8
 
 
 @pytest.mark.parametrize("n", [1024, 2048, 4096])

@@ -67,7 +67,7 @@ def test_a_blocked_call_gives_lapacks_factors(m, n, pitch):
 
 
 @pytest.mark.parametrize(("kind", "n"), [("gaussian", 300), *((kind, 90) for kind in KINDS)])
-def test_the_tiny_kernel_finishes_a_blocked_call_within_the_tolerance(kind, n):
+def test_one_warp_finishes_a_blocked_call_within_the_tolerance(kind, n):
     a = draw(kind, n)
     with_teams = make_route(Emulator(shared_kib=68), *a.shape, True)
     assert tolerance_share(a, *taught(with_teams).geqrf(a)) < 0.8
