@@ -49,7 +49,7 @@ class _Gpu(Gpu):
 
 
 def _wave_size(batch: int, blocks: int, teams_at_once: int) -> int:
-    return shapes.wave_sizes(batch, blocks, teams_at_once)[0]
+    return shapes.wave_sizes(batch, blocks, teams_at_once)[1]
 
 
 vars(shapes)["wave_size"] = _wave_size

@@ -16,6 +16,7 @@ from harness.evaluation.programs import NO_GPU, Programs
 from harness.results import Evaluation, Outcome, Script
 
 _PREPARE = re.compile(r"^def prepare\(", re.MULTILINE)
+_LAST_WORDS = 400  # characters
 
 
 def has_prepare(script: Script) -> bool:
@@ -62,9 +63,12 @@ class ScriptRun:
         )
 
     def prepare(self) -> None:
-        """Only `prepare()`, for what it leaves in the caches."""
+        """Only `prepare()`, for what it leaves in the caches. A failure ends with its last words."""
         with self._folder() as folder:
-            self._timed("compile", lambda: self._prepare(folder))
+            try:
+                self._timed("compile", lambda: self._prepare(folder))
+            except Failure as failure:
+                raise Failure(failure.outcome, f"{failure.message}. {self._printed[-_LAST_WORDS:]}") from None
 
     def _folder(self) -> AbstractContextManager[str]:
         own = file_cache(self._programs.bench.cache, owner_of(self._script))

@@ -64,6 +64,17 @@ def test_the_host_uses_the_kernels_that_each_file_compiled_ahead(command_line, t
     assert not list(folder.kernels.glob("*.json"))
 
 
+def test_a_script_that_fails_to_prepare_says_why(command_line, tmp_path, monkeypatch):
+    monkeypatch.setattr(service, "_pools", {})
+    monkeypatch.setattr("harness.runners.spool.GRACE_S", 600)
+    script = Script({"s.py": "def prepare():\n    raise RuntimeError('no such ' + 'intrinsic')"}, "s.py")
+    (folder := Spool(tmp_path / "spool")).requests.mkdir(parents=True)
+    command_line("work", folder.folder, "--until-empty", "--runner", "cpu", "--sandbox", "no")
+    queue(folder, Request(PROBLEM.spec, "", script=script))
+    printed = command_line("work", folder.folder, "--until-empty", "--compile-only", "--for", "9.0")
+    assert "RuntimeError: no such intrinsic" in " ".join(printed.split())
+
+
 NAME, PLACE = f"{'1' * 19}-{'a' * 16}", "xdg/kernel_runtime/k.bin"
 
 
