@@ -20,3 +20,9 @@ def test_a_released_module_imports_with_its_names(path):
 @pytest.mark.parametrize("old", aliases.MODULES)
 def test_an_old_path_gives_the_module_itself(old):
     assert importlib.import_module(old) is importlib.import_module(aliases.MODULES[old])
+
+
+def test_the_released_wave_size_counts_matrices():
+    from batched_qr.shapes import wave_size
+
+    assert (wave_size(640, 16, 264), wave_size(8, 64, 66)) == (165, 8)
