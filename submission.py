@@ -149,24 +149,20 @@ def row_major(*shape: int) -> tuple[tuple[int, ...], tuple[int, ...], torch.dtyp
 
 
 # ====================================================================================================
-# batched_qr/call.py
-# How a route describes the contest's call to the C++ caller. It follows from the sizes alone.
+# kernel_runtime/calls.py
+# Describes a whole call to the C++ caller: one FP32 tensor in, some launches, and one or two tensors out.
 # ====================================================================================================
 
 class Base(IntEnum):
-    """What only the call knows: four addresses and the strides. cuda/shortcut.cpp has the same order."""
+    """What only the call knows: four addresses, and the input's strides. cpp/shortcut.cpp has this order."""
 
-    A = 1
-    H = 2
-    TAU = 3
+    INPUT = 1
+    FIRST_OUTPUT = 2
+    SECOND_OUTPUT = 3
     SCRATCH = 4
-    A_MATRIX = 5
-    A_ROW = 6
-    A_COLUMN = 7
-
-
-OUTPUTS = {"out": Base.H, "tau": Base.TAU}
-INPUT = {"a": Base.A, "a_matrix": Base.A_MATRIX, "a_row": Base.A_ROW, "a_column": Base.A_COLUMN}
+    STRIDE_0 = 5
+    STRIDE_1 = 6
+    STRIDE_2 = 7
 
 
 class Launch(NamedTuple):
@@ -178,12 +174,40 @@ class Launch(NamedTuple):
     bases: Mapping[str, Base]  # what the caller adds to each of these 64-bit fields of the job
 
 
+class Output(NamedTuple):
+    """Up to three axes, the first with the largest stride. A second output lies just behind the first."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
 class Call(NamedTuple):
+    """It follows from the input's shape alone, which has three axes."""
+
     device: Device
-    launches: list[Launch]
+    launches: Sequence[Launch]
     shape: tuple[int, int, int]
-    pitch: int  # of H's rows
+    outputs: Sequence[Output]
     scratch_bytes: int = 0
+    takes_views: bool = True  # or else only a contiguous input that is aligned to 16 bytes
+
+
+# ====================================================================================================
+# batched_qr/call.py
+# How a route describes the contest's call to the C++ caller.
+# ====================================================================================================
+
+OUTPUTS = {"out": Base.FIRST_OUTPUT, "tau": Base.SECOND_OUTPUT}
+INPUT = {"a": Base.INPUT, "a_matrix": Base.STRIDE_0, "a_row": Base.STRIDE_1, "a_column": Base.STRIDE_2}
+
+
+def geqrf_call(
+    device: Device, launches: list[Launch], shape: tuple[int, int, int], pitch: int, scratch_bytes: int = 0
+) -> Call:
+    """H's rows lie `pitch` apart."""
+    batch, m, n = shape
+    h, tau = Output(shape, (m * pitch, pitch, 1)), Output((batch, min(m, n)), (min(m, n), 1))
+    return Call(device, launches, shape, [h, tau], scratch_bytes)
 
 
 # ====================================================================================================
@@ -220,6 +244,7 @@ WARPS_512 = 8  # knob: group=batch device=cuda values=4,8
 WARPS_1024 = 12  # knob: group=batch device=cuda values=8,12,16
 WAVE_PANELS = 10  # knob: group=wave device=cuda values=6,8,10,16
 WAVE_SHARE = 0.42  # knob: group=wave device=cuda values=0.33,0.42,0.5
+SMALL_WAVE = 0.73  # knob: group=wave device=cuda values=0.6,0.73,1
 
 
 class Shape(NamedTuple):
@@ -237,16 +262,23 @@ class Shape(NamedTuple):
         """sizeof(Shared) in cuda/task.cuh, which asserts it."""
         return 2048 * self.warps * self.tiles + 4096 * self.warps + 17360
 
+    @property
+    def short_rows(self) -> int:
+        """The most rows of a short panel: see cuda/basis.cuh."""
+        return 80 if self in QUICK_SHAPES else 112
+
     def resident(self, device: Device) -> int:
         """Thread blocks per SM, at no fewer than 128 registers a thread."""
         by_registers = 65536 // (32 * self.warps * max(128, 16 * self.tiles + 64))
         return min(by_registers, device.shared_per_sm // (self.shared_bytes + RESERVED_SHARED))
 
-    def drafts(self, m: int) -> int:
+    def drafts(self, m: int, needs_v: bool = True) -> int:
         """How many panels before its own a task takes as drafts. That needs eight warps beside the crew."""
         if self.warps != 12:
             return 0
-        return 2 if m > self.rows or self == QUICK_SHAPES[0] else int(self in QUICK_SHAPES)
+        if m > self.rows:
+            return 1 + needs_v
+        return 2 if self == QUICK_SHAPES[0] else int(self in QUICK_SHAPES)
 
     def defines(self, device: Device, m: int) -> Defines:
         return {
@@ -255,7 +287,7 @@ class Shape(NamedTuple):
             "RESIDENT": self.resident(device),
             "TEAMS": int(m > self.rows),
             "STAYS": int(m <= self.rows and self not in QUICK_SHAPES),  # the others wait for panels anyway
-            "DRAFTS": self.drafts(m),
+            "DRAFTS": int(self.drafts(m) > 0),
             "SHARED_BYTES": self.shared_bytes,
         }
 
@@ -267,6 +299,8 @@ def _holding(rows: int, warps: int) -> Shape:
 QUICK_SHAPES = [_holding(192, WARPS_192), _holding(384, WARPS_384)]  # a whole SM hurries one task along
 SOLO_SHAPES = [Shape(4, 2), Shape(4, 4), _holding(512, WARPS_512), Shape(6, 6)]
 TEAM_SHAPES = [_holding(1024, WARPS_1024), Shape(8, 4), Shape(4, 4)]
+QUICK_TEAM_SHAPES = [Shape(12, 2), Shape(12, 4)]
+QUICK_TURNS = 4  # with more thread blocks than this for each SM, the late tasks cannot catch up
 
 
 def choose_shape(device: Device, batch: int, m: int) -> Shape:
@@ -277,6 +311,16 @@ def choose_shape(device: Device, batch: int, m: int) -> Shape:
     return min(fitting, key=lambda shape: -(-m // shape.rows))
 
 
+def quick_team(device: Device, batch: int, m: int, blocks: int, spread: int) -> Shape | None:
+    """Few tasks leave SMs idle. Smaller members use them, and get through the chain of panels sooner."""
+    sms = device.sm_count // batch
+    most_members = min(spread, sms // 2, QUICK_TURNS * sms // blocks)
+    for shape in QUICK_TEAM_SHAPES:
+        if shape.rows < m <= most_members * shape.rows and shape.shared_bytes <= device.shared_per_block:
+            return shape
+    return None
+
+
 def most_rows(device: Device) -> int:
     """A team must be on the chip all at once, which bounds the height of a matrix."""
     return device.sm_count * max(s.rows for s in TEAM_SHAPES if s.shared_bytes <= device.shared_per_block)
@@ -285,9 +329,12 @@ def most_rows(device: Device) -> int:
 def usual_defines(device: Device) -> Iterator[Defines]:
     """Each way of compiling that `choose_shape` leads to on this card, once."""
     heights = sorted(shape.rows for shape in SOLO_SHAPES + QUICK_SHAPES + TEAM_SHAPES)
+    calls = itertools.product([*heights, heights[-1] + 1], (device.sm_count, 1))
+    shapes = [(choose_shape(device, batch, m), m) for m, batch in calls]
+    shapes += [(s, s.rows + 1) for s in QUICK_TEAM_SHAPES if s.shared_bytes <= device.shared_per_block]
     seen = []
-    for m, batch in itertools.product([*heights, heights[-1] + 1], (device.sm_count, 1)):
-        if (defines := choose_shape(device, batch, m).defines(device, m)) not in seen:
+    for shape, m in shapes:
+        if (defines := shape.defines(device, m)) not in seen:
             seen.append(defines)
             yield defines
 
@@ -298,9 +345,11 @@ def wave_sizes(batch: int, blocks: int, teams_at_once: int) -> tuple[int, int, i
     A small batch starts as a whole. Then the first wave is alone, and the later ones go in pairs: see
     Task::of in cuda/task.cuh.
     """
-    head = min(batch, max(1, round(teams_at_once / max(1, blocks / WAVE_PANELS))))
+    is_small = 2 * batch <= teams_at_once
+    panels = WAVE_PANELS * (SMALL_WAVE if is_small else 1)
+    head = min(batch, max(1, round(teams_at_once / max(1, blocks / panels))))
     pairs = max(1, round((batch - head) / (WAVE_SHARE * head)))
-    lead = blocks // 3 if 2 * batch <= teams_at_once else 0
+    lead = blocks // 3 if is_small else 0
     return lead, head, min(head, max(1, -(-(batch - head) // pairs)))
 
 
@@ -313,6 +362,7 @@ def wave_sizes(batch: int, blocks: int, teams_at_once: int) -> tuple[int, int, i
 _PANEL, _TILE_BYTES, _SQUARE_BYTES, _MAIL_BYTES, _ANSWER_BYTES = 32, 1024, 4096, 16384, 24576
 _LEAST_STEP = 4  # floats in one store
 _SECTOR = 8  # floats; L2 is slow to write half of one
+_BORDER, _THIN_CORNER = 16, 8  # a matrix whose last corner is no larger gets that border (cuda/task.cuh)
 _IN_SCRATCH = "v_hi v_lo t answers status norms ticket mail"
 
 
@@ -325,6 +375,9 @@ class Job(ctypes.Structure):
         *fields_of(ctypes.c_int, "out_columns out_pitch batch m n members tickets lead head wave"),
         *fields_of(ctypes.c_int, "tiles blocks panels v_tiles vacant"),
         *fields_of(ctypes.c_float, "fp16_limit drop_limit growth_budget"),
+        *fields_of(ctypes.c_int, "drafts first_short needs_v"),
+        *fields_of(ctypes.c_float, "strain short_strain"),
+        *fields_of(ctypes.c_int, "border"),
     )
 
 
@@ -337,11 +390,13 @@ def form_q_kernel(device: Device, defines: Defines) -> Kernel:
 
 
 class Limits(NamedTuple):
-    """What a task may do at a given risk, which cuda/columns.cuh defines. Zeros give FP32 accuracy."""
+    """What a task may do at a given risk, which cuda/columns.cuh defines. The defaults give FP32 accuracy."""
 
     fp16: float = 0.0  # under this risk, round the operands to FP16
     drop: float = 0.0  # under this risk, take the columns for zero
     growth: float = 0.0  # over the risk: how far a Gram pass may magnify FP32 rounding
+    strain: float = 3.0  # a panel with no more is sound (cuda/basis.cuh)
+    short_strain: float = 3.0  # the same for a short one
 
 
 def contest_limits(n: int) -> Limits:
@@ -351,7 +406,8 @@ def contest_limits(n: int) -> Limits:
     Nearly orthogonal matrices round worst, and only small ones have a risk near the limit.
     If every panel meets a column in the same few rows, FP16's error grows with the square of the risk.
     """
-    return Limits(fp16=min(n / (380 if n < 768 else 345), n**0.5 / 10.7), drop=n * 2.0**-23, growth=n / 2)
+    fp16 = min(n / (380 if n < 768 else 345), n**0.5 / 10.7)
+    return Limits(fp16, n * 2.0**-23, growth=n / 2, strain=2.25, short_strain=min(max(2.25, n / 8), 24))
 
 
 class _Offsets(NamedTuple):
@@ -375,26 +431,41 @@ def _pitch(columns: int, row_step: int) -> int:
 
 
 class BlockedRoute:
-    """All that can be is worked out here, because the GPU idles until a call's launch."""
+    """All that can be is worked out here, because the GPU idles until a call's launch.
 
-    def __init__(self, device: Device, batch: int, m: int, n: int, limits: Limits) -> None:
+    Few tasks may each `spread` over up to that many SMs. They then end sooner, but need further kernels.
+    """
+
+    def __init__(self, device: Device, batch: int, m: int, n: int, limits: Limits, spread: int = 0) -> None:
         if m > most_rows(device):
             raise ValueError(f"This GPU factors matrices of up to {most_rows(device):,} rows, not {m:,}.")
-        shape = choose_shape(device, batch, m)
+        shape = quick_team(device, batch, m, _count(n, _PANEL), spread) or choose_shape(device, batch, m)
         members, resident = _count(m, shape.rows), shape.resident(device)
         self._device, self._shape, self._members = device, (batch, m, n), members
-        self._defines = shape.defines(device, m)
+        self._defines, self._limits = shape.defines(device, m), limits
         tiles, blocks, panels = _count(m, 16), _count(n, _PANEL), _count(min(m, n), _PANEL)
-        drafts = self._defines["DRAFTS"]
-        v_tiles = panels * (tiles - panels + 1) + drafts * tiles
+        needs_v = not limits.fp16
+        drafts = shape.drafts(m, needs_v)
+        v_tiles = panels * (tiles - panels + 1) + needs_v * drafts * tiles
         lead, head, wave = wave_sizes(batch, blocks, device.sm_count * resident // members)
         self._sizes = Job(batch=batch, m=m, n=n, members=members, lead=lead, head=head, wave=wave)
         self._sizes.tiles, self._sizes.blocks, self._sizes.panels = tiles, blocks, panels
         self._sizes.v_tiles, self._sizes.vacant = v_tiles, (members * shape.rows - m) // _PANEL * 2
-        self._sizes.fp16_limit, self._sizes.drop_limit, self._sizes.growth_budget = limits
+        self._sizes.fp16_limit, self._sizes.drop_limit, self._sizes.growth_budget = limits[:3]
+        self._sizes.strain, self._sizes.short_strain = limits[3:]
+        self._sizes.needs_v, self._sizes.drafts = needs_v, drafts
+        self._sizes.first_short = max(0, _count(m - shape.short_rows, _PANEL))
         v, records = batch * v_tiles * _TILE_BYTES, batch * members * panels
         answers = batch * members * drafts * _ANSWER_BYTES
-        sizes = [v, v, records * _SQUARE_BYTES, answers, 4 * records, 4 * batch * blocks, self._post_bytes(n)]
+        sizes = [
+            v,
+            v,
+            2 * records * _SQUARE_BYTES,
+            answers,
+            4 * records,
+            4 * batch * blocks,
+            self._post_bytes(n),
+        ]
         *offsets, end = accumulate(size + -size % 256 for size in sizes)
         self._offsets = _Offsets(*offsets)
         self._zeroed_words = (end - self._offsets.status) // 4
@@ -424,16 +495,24 @@ class BlockedRoute:
         return q, h
 
     def call(self) -> Call:
+        batch, m, n = self._shape
+        may_have_border = not (self._defines["STAYS"] or self._defines["TEAMS"])
+        if may_have_border and m == n and 0 < n % _PANEL <= _THIN_CORNER:
+            return BlockedRoute(self._device, batch, m + _BORDER, n + _BORDER, self._limits)._call(_BORDER)
+        return self._call(0)
+
+    def _call(self, border: int) -> Call:
         """Q is not wanted, so a square last panel is left to cuda/corner.cuh."""
-        (_, m, n), (*_, status, _, post) = self._shape, self._offsets
-        pitch, end = _pitch(n, _SECTOR), status + 4 * self._zeroed_words
+        (batch, m, n), (*_, status, _, post) = self._shape, self._offsets
+        pitch, end = _pitch(n - border, _SECTOR), status + 4 * self._zeroed_words
         job = self._job(0, n, pitch, 0, post)
+        job.border = border
         if n <= m <= _PANEL * job.panels:
             job.panels -= 1
         bases = INPUT | OUTPUTS | dict.fromkeys(_IN_SCRATCH.split(), Base.SCRATCH)
         factor = Launch(self._factor, self._thread_blocks, job, bases)
         launches = [clear_launch(self._device, status, end), factor]
-        return Call(self._device, launches, self._shape, pitch, end)
+        return geqrf_call(self._device, launches, (batch, m - border, n - border), pitch, end)
 
     def _factor_into(self, h: torch.Tensor, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor]:
         """Returns tau, and the scratch memory with V and T."""
@@ -568,9 +647,11 @@ template <bool SPLIT, bool TRANSPOSE> DEVICE SquareRows load_rows(const StoredSq
   return rows;
 }
 
+// A thread's sixteen bytes of each half of a square that four warps hold.
+struct Piece { u32 hi[4], lo[4]; };
+
 // Columns q, q + 4, ... of one row of a square.
-struct RowQuarter {
-  u32 hi[4], lo[4];
+struct RowQuarter : Piece {
   DEVICE explicit RowQuarter(const float (&x)[8]) {
     UNROLL for (int t = 0; t < 4; ++t) to_halves<true>(x[2 * t], x[2 * t + 1], hi[t], lo[t]);
   }
@@ -719,6 +800,9 @@ DEVICE void forget_addresses() {
                "mul.lo.u32 held_lane, held_lane, one; mul.lo.u32 held_warp, held_warp, one;}");
 }
 
+// The same for any number. What follows from it is then not worked out ahead of a loop.
+DEVICE void forget(int& x) { asm volatile("{.reg .u32 one; mov.u32 one, %nctaid.y; mul.lo.u32 %0, %0, one;}" : "+r"(x)); }
+
 DEVICE int lane_id() {
   int id;
   asm volatile("mov.u32 %0, held_lane;" : "=r"(id));
@@ -811,6 +895,18 @@ DEVICE void store_if(bool wanted, float4* p, float4 x) {
                ::"l"(p), "f"(x.x), "f"(x.y), "f"(x.z), "f"(x.w), "r"(u32(wanted)));
 }
 
+// The same for four floats that go to shared memory.
+DEVICE void store_shared_if(bool wanted, float* p, const float* x) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p st.shared.v4.f32 [%0], {%1, %2, %3, %4};}"
+               ::"r"(shared_address(p)), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]), "r"(u32(wanted)) : "memory");
+}
+
+// a or b, in one step that the optimiser cannot turn into a branch or an indexed load.
+DEVICE float either(bool first, float a, float b) {
+  asm("{.reg .pred p; setp.ne.u32 p, %2, 0; selp.f32 %0, %0, %1, p;}" : "+f"(a) : "f"(b), "r"(u32(first)));
+  return a;
+}
+
 // 16 bytes from L2 to shared memory, in the background.
 DEVICE void copy_async(void* to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
@@ -840,10 +936,6 @@ template <int PENDING> DEVICE void await_copies() {
 template <int COUNT> DEVICE void sync_warps() {
   asm volatile("bar.sync %0, %1;" ::"n"(COUNT / 4), "n"(32 * COUNT) : "memory");
 }
-
-// Four warps hand a step over to four others, and only those wait. Each step has a barrier of its own.
-DEVICE void hand_over(int step) { asm volatile("bar.arrive %0, 256;" ::"r"(3 + step) : "memory"); }
-DEVICE void take_over(int step) { asm volatile("bar.sync %0, 256;" ::"r"(3 + step) : "memory"); }
 
 // Lets the next kernel start, and waits until the one ahead has ended and its writes show. A kernel that was
 // launched to start early must neither load nor store before this.
@@ -897,6 +989,112 @@ DEVICE void store_relaxed(uint4* p, uint4 x) {
                "st.relaxed.gpu.global.b128 [%0], x;}" ::"l"(p), "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w) : "memory");
 }
 """,
+    'signals.cuh': r"""// Barriers, bulk copies to shared memory that report to them, and where that memory begins.
+#pragma once
+#include "ptx.cuh"
+
+#ifndef BULK
+#define BULK (__CUDA_ARCH__ >= 900)  // whether there is a copy engine; without one, a warp makes the copies
+#endif
+
+// From sm_90 on, the address of shared memory holds the thread block's rank in its cluster. Reading that is slow, and
+// keeping it takes a register. With no cluster the address is a constant, which a kernel must check as it begins.
+constexpr u32 SHARED_START = __CUDA_ARCH__ >= 900 ? 1024 : 0;
+template <class T> DEVICE T& fixed_shared_memory() {
+  return SHARED_START ? *static_cast<T*>(__cvta_shared_to_generic(SHARED_START)) : shared_memory<T>();
+}
+
+DEVICE void check_shared_start() {
+  if (SHARED_START && shared_address(&shared_memory<char>()) != SHARED_START) __trap();
+}
+
+// A named barrier, from 1 to 15, for a number of warps. Those that only `pass` it do not wait.
+DEVICE void meet_at(int barrier, int warps) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory");
+}
+
+DEVICE void pass_at(int barrier, int warps) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory");
+}
+
+// An mbarrier. A round ends when all its warps have arrived, and their copies have landed.
+// Nobody may fall two rounds behind.
+struct Signal {
+  u64 state;
+
+  DEVICE void expect(int warps) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(warps) : "memory");
+  }
+
+  DEVICE void arrive() {
+    __syncwarp();
+    asm volatile("{.reg .pred p; .reg .b64 state; setp.eq.u32 p, %1, 0; @p mbarrier.arrive.shared.b64 state, [%0];}"
+                 ::"r"(shared_address(this)), "r"(lane_id()) : "memory");
+  }
+
+  // Only the lowest bit of `round` counts. The round before the first has always ended.
+  DEVICE bool has_ended(u32 round) {
+    u32 ended;
+    asm volatile("{.reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
+                 : "=r"(ended) : "r"(shared_address(this)), "r"(round & 1) : "memory");
+    return ended;
+  }
+
+  DEVICE void await(u32 round) {
+#if BULK
+    asm volatile("{.reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra.uni again;}"
+                 ::"r"(shared_address(this)), "r"(round & 1) : "memory");
+#else
+    while (!has_ended(round)) {}
+#endif
+  }
+
+  // A warp starts a copy to shared memory. It then calls `arrive_after` with the bytes of all its copies.
+  DEVICE void fetch(void* to, const void* from, int bytes) {
+#if BULK
+    asm volatile("{.reg .pred p; elect.sync _|p, -1;"
+                 "@p cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];}"
+                 ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(this)) : "memory");
+#else
+    for (int at = 16 * lane_id(); at < bytes; at += 512) copy_async((char*)to + at, (const char*)from + at);
+#endif
+  }
+
+  DEVICE void arrive_after(int bytes) {
+#if BULK
+    asm volatile("{.reg .pred p; elect.sync _|p, -1; @p mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;}"
+                 ::"r"(shared_address(this)), "r"(bytes) : "memory");
+#else
+    asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(this)) : "memory");
+    arrive();
+#endif
+  }
+};
+
+// Between an acquiring load and a `fetch` of what it announced.
+DEVICE void order_fetches() {
+#if BULK
+  asm volatile("fence.proxy.async.global;" ::: "memory");
+#endif
+}
+
+// Between a thread's loads from shared memory and the signal that lets a `fetch` overwrite it. The signal alone does
+// not order them: on an H100 the copy can overtake a load that waits behind stores.
+DEVICE void order_loads() {
+#if BULK
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+// Lane 0 raises a counter, once all that the warp has written or waited for can be seen.
+DEVICE void raise_counter(u32* p, u32 count) {
+  __syncwarp();
+  if (lane_id() == 0) asm volatile("red.release.gpu.global.max.u32 [%0], %1;" ::"l"(p), "r"(count) : "memory");
+}
+
+// Has `x` worked out by here. The optimiser would put a sum off until it is used, and keep all its terms.
+DEVICE void settle(float& x) { asm volatile("" : "+f"(x)); }
+""",
 }
 
 
@@ -915,10 +1113,102 @@ def reached(file: str, sources: Sources) -> dict[str, str]:
 # ====================================================================================================
 
 _OWN = {
+    'basis.cuh': r"""// A sound panel needs neither V nor T. It publishes Y in V's place, and -M^T in T's (see gram.cuh).
+//
+// Below its top, Y is the panel itself, which is stored before it is factored. The top is always stored in two halves.
+// A task that rounds to FP16 reads only one, so it gets an M of its own that makes up for the rounded diagonal.
+//
+// This way has twice the rounding errors. So a job at full accuracy `needs_v`, and uses Y only as a draft.
+#pragma once
+#include "gram.cuh"
+
+// Where a matrix has few panels, every task applies the short ones with split operands, and can then bear more strain.
+constexpr bool ALL_SPLIT_SHORT = !STAYS && !TEAMS;
+DEVICE float allowed_strain(const Job& job, const Task& task) {
+  return ALL_SPLIT_SHORT && task.block >= job.first_short ? job.short_strain : job.strain;
+}
+
+// A sound panel's columns have no smaller squared norms. So M fits in FP16, and so do its products with Y^T C.
+constexpr float MOST_KERNEL = 3e4f / KERNEL_SCALE;
+static_assert(2 * MOST_KERNEL * Z_SCALE * Z_SCALE < 0x1p6f, "M Y^T C would overflow");
+DEVICE float least_square(const Job& job, const Task& task) { return allowed_strain(job, task) * (1 / MOST_KERNEL); }
+
+DEVICE bool has_basis(const Job& job, const Pass& pass) { return pass.is_whole() && (DRAFTS || !job.needs_v); }
+
+// Whether a panel is stored before it is known to be sound. Split ones often are not, and take long to store.
+template <bool SPLIT> constexpr bool STORED_AHEAD = DRAFTS || !SPLIT;
+
+DEVICE u32 draft_place(const Job& job, u32 panel) { return panel & (job.drafts - 1); }
+
+// Like `v_index`. Drafts that V does not replace lie behind it, and take turns in one or two places.
+DEVICE u32 basis_index(const Job& job, u32 matrix, u32 panel) {
+  if (!DRAFTS || !job.needs_v) return v_index(job, matrix, panel);
+  return (matrix + 1) * job.v_tiles - (1 + draft_place(job, panel)) * job.tiles;
+}
+
+template <bool SPLIT> DEVICE void store_basis(const Job& job, const Task& task, int i, const TileHalves& p) {
+  const u32 index = basis_index(job, task.matrix, task.block) + task.tile(i);
+  store_tile(job.v_hi[index], p.hi);
+  if (SPLIT) store_tile(job.v_lo[index], p.lo);
+}
+
+template <bool SPLIT> DEVICE void store_basis(const Block& c, const Job& job, const Task& task, u32 reach) {
+  UNROLL for (int i = 0; i < TILES; ++i)
+    if (reach >> i & 1) store_basis<SPLIT>(job, task, i, to_halves<SPLIT>(c[i]));
+  __syncthreads();
+}
+
+DEVICE float inverse_tau() { return fabsf(own_inverse()) * shared().own.r[lane_id()][lane_id()]; }
+
+// A column with nothing below the diagonal has a tau of 2 here, and none with V. So that rules out a draft of V.
+// If all are so, the panel may be triangular. V would show that, and spare the other tasks their work.
+DEVICE bool has_sound_taus(const Job& job) {
+  const u32 reflects = __ballot_sync(ALL_LANES, inverse_tau() > 0.501f);
+  return job.needs_v ? reflects == ALL_LANES : reflects != 0;
+}
+
+DEVICE float top_of_basis(int row, int column, u32 negated) {
+  const float top = shared().own.top[row][column], r = shared().own.r[row][column];
+  return row > column ? top : negated >> row & 1 ? top + r : top - r;
+}
+
+// A crew warp's piece of the top of Y is half of a StoredTile.
+DEVICE Piece top_piece(u32 negated) {
+  Piece piece;
+  UNROLL for (int k = 0; k < 4; ++k) {
+    const int row = 16 * (warp_id() >> 1) + tile_row(k & 2), column = tile_column(2 * (warp_id() & 1) + (k & 1));
+    const float upper = top_of_basis(row, column, negated), lower = top_of_basis(row + 1, column, negated);
+    to_halves<true>(upper, lower, piece.hi[k], piece.lo[k]);
+  }
+  return piece;
+}
+
+DEVICE void store_top_piece(const Piece& piece, int quarter, StoredTile* hi, StoredTile* lo) {
+  const int at = 128 * quarter + lane_id();
+  UNROLL for (int k = 0; k < 4; ++k)
+    reinterpret_cast<u32*>(hi)[at + 32 * k] = piece.hi[k], reinterpret_cast<u32*>(lo)[at + 32 * k] = piece.lo[k];
+}
+
+// Rounding its diagonal entry changes the length of a column of Y, which this factor restores.
+DEVICE float own_amends(u32 negated) {
+  const int lane = lane_id();
+  const float y = top_of_basis(lane, lane, negated), error = unpack_halves(pack_halves(y, 0.f)).x - y;
+  return 1.f - error * y * reciprocal(fmaf(y, y, shared().total[lane][lane]));
+}
+
+// Four warps hold a quarter each of M.
+template <bool AMENDED> DEVICE RowQuarter kernel_piece(float amends = 1.f) {
+  const int quarter = warp_id() % CREW;
+  float m[STEPS];
+  UNROLL for (int k = 0; k < STEPS; ++k) m[k] = kernel_entry(k, quarter);
+  UNROLL for (int k = 0; k < STEPS && AMENDED; ++k) m[k] *= amends * from_lane(amends, CREW * k + quarter);
+  return RowQuarter(m);
+}
+""",
     'boost.cuh': r"""// A column whose remainder has shrunk is boosted by a power of two, back into FP16's range. What is still
 // faint when its room is used up is negligible, and a unit vector stands in for it.
 #pragma once
-#include "gram.cuh"
+#include "basis.cuh"
 
 constexpr float STAND_IN = 1 << (NORM_EXPONENT - 1);
 constexpr float FAINT = 64.f;  // a squared norm
@@ -933,7 +1223,15 @@ DEVICE float restoring_factor() {
   return boost == STOOD_IN ? 0.f : power_of_two(-boost);
 }
 
-// Brings `total` and `own.top` up to date with new stand-ins, whose products with P are rows of its top.
+// Brings `total` and `own.top` up to date with each lane's `factor`. That is exact, since it is a power of two.
+DEVICE void enter_factors(float factor) {
+  UNROLL for (int k = 0; k < PANEL; k += WARPS)
+    if (const int row = k + warp_id(); row < PANEL)
+      shared().total[row][lane_id()] *= factor * from_lane(factor, row), shared().own.top[row][lane_id()] *= factor;
+  __syncthreads();
+}
+
+// The same for new stand-ins, whose products with P are rows of its top.
 DEVICE void enter_stand_ins(u32 columns) {
   const int lane = lane_id();
   const bool own = columns >> lane & 1;
@@ -948,20 +1246,22 @@ DEVICE void enter_stand_ins(u32 columns) {
   __syncthreads();
 }
 
-// Returns whether the Gram matrix must be summed again.
-DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pass& pass) {
+enum class Boosted { NOTHING, ENTERED, SUM_AGAIN };
+
+// A faint column has lost digits in the Gram matrix. Others may only be too small for a sound draft.
+DEVICE Boosted boost_columns(Block& c, const Job& job, const Task& task, u32 reach, const Pass& pass) {
   const int lane = lane_id();
   const float square = shared().total[lane][lane];
   const bool faint = pass.covers(lane) && square < FAINT;
-  const u32 changed = __ballot_sync(ALL_LANES, faint);
-  if (!changed) return false;
+  const bool small = DRAFTS && pass.is_whole() && square < least_square(job, task);
+  if (!__any_sync(ALL_LANES, faint || small)) return Boosted::NOTHING;
   Care& care = shared().care;
-  const int room = care.room[lane], boost = care.boost[lane];
-  const int step = faint ? min(NORM_EXPONENT - 2 - exponent_of(square) / 2, room) : 0;
+  const int room = care.room[lane], boost = care.boost[lane], wanted = NORM_EXPONENT - 2 - exponent_of(square) / 2;
+  const int step = faint ? min(wanted, room) : small ? wanted : 0;
   const float factor = faint && (square + UNSEEN) * power_of_two(2 * step) <= FAINT ? 0.f : power_of_two(step);
   __syncthreads();
   if (warp_id() == 0) {
-    care.room[lane] = factor == 0.f ? 0 : room - step;
+    care.room[lane] = factor == 0.f ? 0 : max(room - step, 0);
     care.boost[lane] = factor == 0.f || boost == STOOD_IN ? STOOD_IN : boost + step;
   }
   // How far the diagonal lies below this lane's first row, at its first column
@@ -974,9 +1274,10 @@ DEVICE bool boost_faint_columns(Block& c, const Task& task, u32 reach, const Pas
       if (mine == 0.f && diagonal + q == 8 * (r >> 1) + (r & 1)) c[0].x[q][r] = STAND_IN;
     }
   }
-  if (__any_sync(ALL_LANES, faint && factor != 0.f)) return true;
-  enter_stand_ins(changed);
-  return false;
+  if (__any_sync(ALL_LANES, faint && factor != 0.f)) return Boosted::SUM_AGAIN;
+  if (__any_sync(ALL_LANES, factor > 1.f)) enter_factors(factor);
+  if (const u32 negligible = __ballot_sync(ALL_LANES, faint)) enter_stand_ins(negligible);
+  return Boosted::ENTERED;
 }
 """,
     'clear.cu': r"""// Zeroes memory. Unlike a memset, it can start while the kernel ahead still runs, and so can the next kernel.
@@ -1007,14 +1308,17 @@ DEVICE float4& staged_row(int i, int r) { return staged(warp_id(), tile_row(r), 
 // Columns are copied in aligned groups of four where they can be. A `ragged` row starts inside a group and reaches
 // into a ninth. That way is for the inner blocks only, so that nothing beyond a row's ends is read.
 struct Rows {
+  int first, width, height;  // the task's first column in A, the columns from there on, and A's rows
   const float* a;
-  int width;
   bool aligned, ragged;
 
   DEVICE Rows(const Job& job, const Task& task)
-      : a(job.a + task.matrix * job.a_matrix + PANEL * task.block * job.a_column), width(job.n - PANEL * task.block),
+      : first(PANEL * task.block - border_of(job)), width(job.n - PANEL * task.block), height(job.m - border_of(job)),
+        a(job.a + task.matrix * job.a_matrix + first * job.a_column),
         aligned(job.a_column == 1 && ((job.a_matrix | job.a_row | job.n | u64(job.a) >> 2) & 3) == 0),
         ragged(job.a_column == 1 && !aligned && task.block > 0 && width >= PANEL + 4) {}
+
+  DEVICE bool has_column(int column) const { return column < width && (!MAY_HAVE_BORDER || first + column >= 0); }
 
   // How far into its first group a row starts. Rows four apart agree.
   DEVICE int offset(const Job& job, int row) const { return ((u32(u64(a)) >> 2) + row * u32(job.a_row)) & 3; }
@@ -1025,27 +1329,27 @@ DEVICE float4* ninth(int place, int row) { return shared().partial[2][0][0] + 16
 static_assert(sizeof(Shared::desk) <= 8192 && sizeof(Shared::norms) <= 8192, "the ninths begin there");
 static_assert(8192 + 16 * ROWS <= sizeof(Shared::partial), "each row has one");
 
-// The warps from `first` on start to copy the next task's columns. The crew, once done with `partial`, adds the ninths.
-DEVICE void stage_columns(const Job& job, int first = 0) {
+// All warps start to copy the next task's columns. The crew, once done with `partial`, adds the ninths.
+DEVICE void stage_columns(const Job& job) {
   const Task task = next_task();
   if (!task.exists(job)) return;
   const Rows source(job, task);
-  const int lane = lane_id(), width = source.width;
+  const int lane = lane_id();
   const float* a = source.a;
+  auto top_row = [&](int place) { return 16 * task.tile_at(place) - border_of(job); };
   if (source.ragged && warp_id() < CREW) {
     ROLLED for (int place = 2 * warp_id() + (lane >> 4); place < SPAN; place += 2 * CREW) {
-      const int row = 16 * task.tile_at(place) + (lane & 15);
+      const int row = top_row(place) + (lane & 15);
       const float* from = a + row * job.a_row + (PANEL - source.offset(job, row));
-      copy_async_or_zero(ninth(place, lane & 15), from, u32(row) < job.m);
+      copy_async_or_zero(ninth(place, lane & 15), from, u32(row) < source.height);
     }
     commit_copies();
   }
-  if (warp_id() < first) return;
   if (source.aligned || source.ragged) {
-    const int group = lane & 7, down = lane >> 3, rows = 4 * group < width ? job.m : 0;
+    const int group = lane & 7, down = lane >> 3, rows = source.has_column(4 * group) ? source.height : 0;
     a += 4 * group - source.offset(job, down);
-    _Pragma("unroll 2") for (int place = warp_id() - first; place < SPAN; place += WARPS - first) {
-      const int top = 16 * task.tile_at(place) + down;
+    _Pragma("unroll 2") for (int place = warp_id(); place < SPAN; place += WARPS) {
+      const int top = top_row(place) + down;
       const float* from = a + top * job.a_row;
       UNROLL for (int k = 0; k < 16; k += 4)
         copy_async_or_zero(staged(place, down + k % 8, group) + 8 * (k & 8), from + k * job.a_row, u32(top + k) < rows);
@@ -1054,12 +1358,12 @@ DEVICE void stage_columns(const Job& job, int first = 0) {
     // A float at a time: the lanes lie along a row, or along two columns.
     auto copy = [&](int row, int column, int down, int across) {
       const i64 step = down * job.a_row + across * job.a_column;
-      ROLLED for (int place = warp_id() - first; place < SPAN; place += WARPS - first) {
-        const int top = 16 * task.tile_at(place), rows = top < 0 ? 0 : job.m - top;
+      ROLLED for (int place = warp_id(); place < SPAN; place += WARPS) {
+        const int top = top_row(place), rows = top < 0 ? 0 : source.height - top;
         const float* from = a + (top + row) * job.a_row + column * job.a_column;
         UNROLL for (int k = 0; k < 16; ++k, from = settled(from + step)) {
           const int r = row + k * down, c = column + k * across;
-          copy_async_or_zero(&staged(place, r, c >> 2)->x + (c & 3), from, r < rows && c < width);
+          copy_async_or_zero(&staged(place, r, c >> 2)->x + (c & 3), from, r < rows && source.has_column(c));
         }
       }
     };
@@ -1071,9 +1375,10 @@ DEVICE void stage_columns(const Job& job, int first = 0) {
 
 // Asks for a task's columns in L2. That is coherent, so it may be done before the kernel ahead has ended.
 DEVICE void prefetch_columns(const Job& job, const Task& task) {
-  const int column = min(PANEL * task.block + 8 * (thread_id() & 3), job.n - 1);
+  const int column = max(min(PANEL * task.block + 8 * (thread_id() & 3), job.n - 1) - border_of(job), 0);
   const float* a = job.a + task.matrix * job.a_matrix + column * job.a_column;
-  ROLLED for (int row = thread_id() >> 2; row < job.m; row += THREADS / 4) prefetch(a + row * job.a_row);
+  ROLLED for (int row = thread_id() >> 2; row < job.m - border_of(job); row += THREADS / 4)
+    prefetch(a + row * job.a_row);
 }
 
 // Moves this warp's ragged rows to the start of their places.
@@ -1102,10 +1407,11 @@ DEVICE void load_columns(Block& c, const Job& job, const Task& task) {
 
 // Stores value(i) as tile i.
 template <class Value> DEVICE void store_columns(const Job& job, const Task& task, Value value) {
+  const int border = border_of(job), height = job.m - border;
   const u32 pitch = job.out_pitch >> 2;
-  const u32 column = PANEL / 4 * task.block + (lane_id() >> 2);
-  const u32 top = tile_row(0), m = column < pitch ? job.m : 0;
-  float4* out = reinterpret_cast<float4*>(job.out) + u64(task.matrix) * job.m * pitch + column;
+  const u32 column = PANEL / 4 * task.block + (lane_id() >> 2) - border / 4;
+  const u32 top = tile_row(0) - border, m = column < pitch ? height : 0;
+  float4* out = reinterpret_cast<float4*>(job.out) + u64(task.matrix) * height * pitch + column;
   UNROLL for (int i = 0; i < TILES; ++i) {
     const Tile tile = value(i);
     UNROLL for (int r = 0; r < 4; ++r) {
@@ -1205,6 +1511,7 @@ DEVICE float quotient(double a, double b) {
 }
 
 constexpr float FP16_SHARE = 12.f;  // of the tolerance, over dropping's. Dropping may have what FP16 leaves unused.
+constexpr float TIGHT = 0.8f;  // of FP16's limit
 constexpr float MOST_NOISE = 0x1p-10f;  // of a column's norm: two of FP16's roundings
 
 // How much care a task's columns need. The tolerance is a multiple of the matrix's 1-norm, which is at least
@@ -1221,6 +1528,7 @@ DEVICE void judge(double2 norms, const Job& job, const Task& task, u32 peeked) {
   const float spikiness = 1.f + fminf(4.f * quotient(norms.y, norms.x * norms.x), 0.6f);
   const bool negligible = own == 0 || __all_sync(ALL_LANES, risk < (1 + FP16_SHARE) * job.drop_limit);
   const bool split = !__all_sync(ALL_LANES, risk * spikiness < job.fp16_limit);
+  const bool tight = !__all_sync(ALL_LANES, risk * spikiness < TIGHT * job.fp16_limit);
   const float largest = __uint_as_float(__reduce_max_sync(ALL_LANES, __float_as_uint(risk)));
   Care& care = shared().care;
   const int exponent = square ? NORM_EXPONENT - 1 - ((int(square >> 20) - 1023) >> 1) : 0;
@@ -1231,8 +1539,9 @@ DEVICE void judge(double2 norms, const Job& job, const Task& task, u32 peeked) {
   care.room[lane_id()] = square ? min(max(exponent_of(risk * reciprocal(job.drop_limit)) - 7, 0), MOST_ROOM) : 0;
   care.boost[lane_id()] = 0;
   if (lane_id()) return;
-  care.pass_growth = 0.f, care.wary = false, shared().rounds = 0;
-  care.finite = leading < INFINITE, care.negligible = negligible, care.split = split;
+  if (!STAYS || task.block == 0) care.wary = false;  // or else gather_news sets it
+  care.pass_growth = 0.f, care.lacks_ticket = true, shared().rounds = 0;
+  care.finite = leading < INFINITE, care.negligible = negligible, care.split = split, care.tight = tight;
   care.growth = (split ? 4.f : 1.f) * job.growth_budget / largest;  // FP16 has left its share unused
 }
 
@@ -1254,10 +1563,11 @@ DEVICE void assess(const Block& c, const Job& job, const Task& task, Team& team,
 """,
     'corner.cuh': r"""// A square panel is ill-conditioned even in a Gaussian matrix, and would take several passes. So unless Q is wanted,
 // one warp factors the last corner of a square matrix by plain Householder, and makes neither V nor T.
+// This code runs once, so it is not in the instruction cache. It is kept short for that reason.
 #pragma once
 #include "task.cuh"
 
-// The first two warps hold the corner, and lay it on the desk.
+// The first two warps hold the corner, and lay it on the desk while it is still scaled.
 DEVICE void lay_out_corner(const Tile& tile) {
   UNROLL for (int r = 0; r < 4; ++r)
     *reinterpret_cast<float4*>(shared().desk.rows[16 * warp_id() + tile_row(r)] + tile_column(0)) = row_of(tile, r);
@@ -1265,53 +1575,48 @@ DEVICE void lay_out_corner(const Tile& tile) {
 
 OUT_OF_LINE void factor_desk(int m, int n, float* h, int pitch, float* tau) {
   hold_ids();
-  Column<PANEL> column = {shared().desk, lane_id()};
+  Column<PANEL> column = {*pinned(&shared().desk), lane_id()};  // at a constant address, stores go a float at a time
   UNROLL for (int i = 0; i < PANEL; ++i) column.x[i] = shared().desk.rows[i][lane_id()];
-  column.factor(m, n, h, pitch, tau);
+  const Finished finished = column.reflect_all<PANEL / 2>(m, n);
+  const Scale undo = Scale::of(-shared().care.exponent[lane_id()]);
+  if (lane_id() >= n) return;
+  tau[lane_id()] = finished.tau;
+  _Pragma("unroll 2") for (int i = 0; i < m; ++i) {
+    const float x = shared().desk.rows[i][lane_id()];
+    h[i * pitch + lane_id()] = i > lane_id() ? x * finished.scale : undo(x);
+  }
 }
 
 // The same warps call this once they have stored their columns.
 DEVICE void factor_corner(const Job& job, const Task& task) {
-  const int first = PANEL * task.block;
+  const int m = job.m - border_of(job), n = job.n - border_of(job), first = PANEL * task.block - border_of(job);
   meet_at(CORNER_BARRIER, 2);
   if (warp_id() == 0)
-    factor_desk(job.m - first, job.n - first, job.out + (i64(task.matrix) * job.m + first) * job.out_pitch + first,
-                job.out_pitch, job.tau + i64(task.matrix) * job.n + first);
+    factor_desk(m - first, n - first, job.out + (i64(task.matrix) * m + first) * job.out_pitch + first, job.out_pitch,
+                job.tau + i64(task.matrix) * n + first);
 }
 """,
-    'draft.cuh': r"""// A short cut for the chain of panels. V and T take long to make, so the next tasks apply a panel's draft instead.
+    'draft.cuh': r"""// A short cut for the chain of panels: the next tasks start on a panel while it is still being factored.
 //
-// With B = P^T C, the top of Q^T C is R^-T B, and the rows below it are those of C - P Z, where
-// Z = (top of P - R)^-1 (top of C - R^-T B). The draft is P itself, so B is summed while P is still being factored.
-// The two inverses follow as its answer. An ill-conditioned panel answers with a refusal. It may offer another draft
+// Below its top, the Y of basis.cuh is the panel itself. That is its draft, and most of Y^T C can be summed from it.
+// The top of Y follows with M, as the answer. An unsound panel answers with a refusal. It may offer another draft
 // after each round of separate.cuh. If none is sound, V and T are awaited.
 #pragma once
-#include "gram.cuh"
+#include "basis.cuh"
 #include "reflect.cuh"
 
 constexpr int MOST_DRAFTS = 3, NO_DRAFT = -1;  // a panel numbers its drafts by the rounds before them
-constexpr float ANSWER_SCALE = 0x1p15f;  // of inverses whose entries are at most the root of 8 MOST_STRAIN / FAINT
-constexpr float Z_SCALE = 8.f;  // when it is split
 
 // An answer needs no fence, since no 16 bytes of it begin with either of these NaNs.
 constexpr u32 AWAITED = 0xffffffffu, REFUSED = 0xfffffffeu;
 constexpr int ANSWERERS = 32 * SERIAL_WARPS;
 static_assert(!DRAFTS || MOST_DRAFTS * 2 * ANSWERERS * sizeof(uint4) == 24576, "blocked.py gives each panel this");
 
-// The places are used again once the last reader has a panel of its own. A draft also takes the place of a refused one.
-DEVICE u32 draft_index(const Job& job, u32 matrix, u32 panel) {
-  return (matrix + 1) * job.v_tiles - (1 + panel % max(DRAFTS, 1)) * job.tiles;
-}
-
+// The places are used again once the last reader has a panel of its own.
 DEVICE uint4* answer_of(const Job& job, const Task& task, u32 panel, int draft, int thread) {
   const u32 member = TEAMS ? task.matrix * job.members + task.member : task.matrix;
-  return job.answers + (((member * DRAFTS + panel % max(DRAFTS, 1)) * MOST_DRAFTS + draft) * 2 * ANSWERERS + thread);
-}
-
-template <bool SPLIT> DEVICE void store_draft(const Job& job, const Task& task, int i, const TileHalves& p) {
-  const u32 index = draft_index(job, task.matrix, task.block) + task.tile(i);
-  store_tile(job.v_hi[index], p.hi);
-  if (SPLIT) store_tile(job.v_lo[index], p.lo);
+  const u32 place = member * job.drafts + draft_place(job, panel);
+  return job.answers + ((place * MOST_DRAFTS + draft) * 2 * ANSWERERS + thread);
 }
 
 DEVICE void post_answer(const Job& job, const Task& task, int draft, uint4 hi, uint4 lo) {
@@ -1323,67 +1628,66 @@ DEVICE void post_mark(const Job& job, const Task& task, int draft, u32 mark) {
   if (warp_id() < SERIAL_WARPS) post_answer(job, task, draft, make_uint4(mark, 0, 0, 0), make_uint4(mark, 0, 0, 0));
 }
 
-// Posts the inverses that gram.cuh has left, with the signs of R's rows.
-DEVICE void answer(const Job& job, const Task& task, int draft) {
-  if (warp_id() >= SERIAL_WARPS) return;
-  const u32 negated = warp_id() < CREW ? shared().negated >> warp_id() : 0;
-  float x[STEPS];
-  UNROLL for (int k = 0; k < STEPS; ++k) x[k] = own_inverse(k) * (negated >> CREW * k & 1 ? -ANSWER_SCALE : ANSWER_SCALE);
-  const RowQuarter q(x);
-  post_answer(job, task, draft, make_uint4(q.hi[0], q.hi[1], q.hi[2], q.hi[3]),
-              make_uint4(q.lo[0], q.lo[1], q.lo[2], q.lo[3]));
+// The crew posts the top of Y, and the next four warps M.
+DEVICE void post_answer(const Job& job, const Task& task, int draft, const Piece& x) {
+  post_answer(job, task, draft, make_uint4(x.hi[0], x.hi[1], x.hi[2], x.hi[3]),
+              make_uint4(x.lo[0], x.lo[1], x.lo[2], x.lo[3]));
 }
 
-// The warps behind the crew bring the inverses to t[0] and t[1]. Returns false for a refusal.
+// The two tiles of the top of Y lie in t[0], with their low halves behind them.
+DEVICE StoredTile* answered_top() { return reinterpret_cast<StoredTile*>(shared().t); }
+
+// The warps behind the crew bring the top of Y, also to its place in `v`, and M to t[1]. Returns false for a refusal.
 DEVICE bool await_answer(const Job& job, const Task& task, int panel, int draft) {
   const int warp = warp_id() - CREW;
   const uint4* from = answer_of(job, task, panel, draft, 32 * warp + lane_id());
+  const u32 tile = 2 * panel - task.top, place = min(tile - task.shift, tile - task.shift + SPAN);
   uint4 hi, lo;
   do hi = load_relaxed(from), lo = load_relaxed(from + ANSWERERS);
   while (__any_sync(ALL_LANES, max(lo.x, hi.x) == AWAITED));
-  StoredSquare& to = shared().t[warp / CREW];
-  const int at = StoredSquare::block(lane_id() & 3, warp % CREW) + (lane_id() & 28);
-  *reinterpret_cast<uint4*>(to.hi + at) = hi, *reinterpret_cast<uint4*>(to.lo + at) = lo;
+  if (warp < CREW) {
+    const Piece piece = {{hi.x, hi.y, hi.z, hi.w}, {lo.x, lo.y, lo.z, lo.w}};
+    store_top_piece(piece, warp, answered_top(), answered_top() + 2);
+    if (tile < SPAN) store_top_piece(piece, warp, shared().v[0][0] + place, shared().v[1][0] + place);
+  } else {
+    const int at = StoredSquare::block(lane_id() & 3, warp - CREW) + (lane_id() & 28);
+    *reinterpret_cast<uint4*>(shared().t[1].hi + at) = hi, *reinterpret_cast<uint4*>(shared().t[1].lo + at) = lo;
+  }
   return hi.x != REFUSED;
 }
 
-// The top of C lies in `total`: as a crew thread's share, and as a row of a tile.
-DEVICE float& top_entry(int i) { return shared().total[tile_column(i / 2)][share_column(i % 2)]; }
-DEVICE float4& top_row(int tile, int r) {
-  return *reinterpret_cast<float4*>(shared().total[16 * (tile & 1) + tile_row(r)] + tile_column(0));
-}
-
-// Gives every member the top of C, which is in the tiles `tops` of one.
-template <bool SPLIT> DEVICE void spread_top(const Block& c, const Job& job, Team& team, int panel, u32 tops) {
-  __syncthreads();
+// The warps that hold the top of C, in the tiles `tops`, lay it in `total`.
+DEVICE void lay_out_top(const Block& c, u32 tops) {
+  auto* rows = shared().total + 16 * (warp_id() & 1);
   UNROLL for (int i = 0; i < TILES; ++i)
-    if (tops >> i & 1) {
-      const Tile seen = rounded<SPLIT>(c[i]);
-      UNROLL for (int r = 0; r < 4; ++r) top_row(warp_id(), r) = row_of(seen, r);
-    }
-  if (!TEAMS) return;
-  __syncthreads();
-  if (warp_id() >= CREW) return;
-  Share top;
-  UNROLL for (int i = 0; i < 8; ++i) top[i] = team.member == lowest_member(job, panel) ? top_entry(i) : 0.f;
-  team.sum(top, panel);
-  UNROLL for (int i = 0; i < 8; ++i) top_entry(i) = top[i];
+    if (tops >> i & 1)
+      UNROLL for (int r = 0; r < 4; ++r)
+        *reinterpret_cast<float4*>(rows[tile_row(r)] + tile_column(0)) = copied(row_of(c[i], r));
 }
 
-// From B and the top of C, the crew leaves the new top in `total`, and -Z in `y`.
+// From Y^T C below the top, the crew leaves Z in `y`.
 template <bool SPLIT> DEVICE void solve_draft(Share& x) {
-  multiply<true>(shared().t[0], x, 1 / V_SCALE);
-  UNROLL for (int i = 0; i < 8; ++i) {
-    const float r = x[i] * (V_SCALE / ANSWER_SCALE);
-    x[i] = top_entry(i) - r, top_entry(i) = r;
+  float4 sum[2][1] = {{make_float4(x[0], x[1], x[2], x[3])}, {make_float4(x[4], x[5], x[6], x[7])}};
+  UNROLL for (int i = 0; i < 2; ++i) {
+    TileHalves y, c;
+    load_tile<false>(y.hi, reinterpret_cast<const uint4*>(answered_top() + i) + lane_id());
+    load_tile<false>(y.lo, reinterpret_cast<const uint4*>(answered_top() + 2 + i) + lane_id());
+    UNROLL for (int s = 0; s < 2; ++s) {
+      const auto* rows = shared().total + (16 * i + tile_row(2 * s));
+      to_halves<true>(rows[0][tile_column(warp_id())], rows[1][tile_column(warp_id())], c.hi[0][s], c.lo[0][s]);
+    }
+    add_inner<true>(sum, y, c, 0);
   }
-  multiply<true>(shared().t[1], x, 1.f);
-  store_y<SPLIT>(x, (SPLIT ? Z_SCALE : 1.f) / ANSWER_SCALE);
+  UNROLL for (int p = 0; p < 2; ++p)
+    x[4 * p] = sum[p]->x, x[4 * p + 1] = sum[p]->y, x[4 * p + 2] = sum[p]->z, x[4 * p + 3] = sum[p]->w;
+  multiply<true>(shared().t[1], x, 1 / V_SCALE);
+  store_y<SPLIT>(x, -(SPLIT ? Z_SCALE : 1.f) / (T_SCALE * V_SCALE));
 }
 
 // Waits for the panel's first draft after `last`. Returns HAS_LO and the bits of such drafts, if any.
 DEVICE u32 await_draft(const Job& job, const Task& task, int panel, int last) {
-  const u32 *word = job.status + panel_index(job, task.matrix, task.member, panel), later = (0 - HAS_DRAFT) << (last + 1);
+  const u32* word = job.status + panel_index(job, task.matrix, task.member, panel);
+  const u32 later = (0 - HAS_DRAFT) << (last + 1);
   u32 status;
   do status = load_acquire(word);
   while (__any_sync(ALL_LANES, !(status & (later | HAS_V | READY))));
@@ -1393,30 +1697,29 @@ DEVICE u32 await_draft(const Job& job, const Task& task, int panel, int last) {
 // Returns false, and leaves the columns alone, if the panel has no sound draft.
 template <bool SPLIT> DEVICE bool apply_draft(Block& c, const Job& job, const Task& task, Team& team, int panel) {
   forget_addresses();
-  spread_top<SPLIT>(c, job, team, panel, task.reach(job, panel) ^ task.reach(job, panel + 1));
+  __syncthreads();
+  lay_out_top(c, task.reach(job, panel) ^ task.reach(job, panel + 1));
   ROLLED for (int draft = NO_DRAFT;;) {
     forget_addresses();
-    const u32 reach = task.reach(job, panel), status = await_draft(job, task, panel, draft);
+    const u32 reach = task.reach(job, panel + 1), status = await_draft(job, task, panel, draft);
     draft = __ffs(status / HAS_DRAFT) - 1;
-    if (thread_id() == 0) shared().care.wary = draft != 0;
+    if (warp_id() + lane_id() == 0) shared().care.wary = draft != 0;
     if (draft == NO_DRAFT) return false;
-    Source::of(job, task, draft_index(job, task.matrix, panel), reach, status & HAS_LO).fetch<SPLIT>(job);
+    Source::of(job, task, basis_index(job, task.matrix, panel), reach, status & HAS_LO ? reach : 0).fetch<SPLIT>(job);
     if (!SPLIT) commit_copies(), await_copies<0>(), __syncwarp();
     project<SPLIT>(c, pinned(own_rows(0)), reach);
     __syncthreads();
     Share b;
     if (warp_id() < CREW) sum_partials(b), team.sum(b, panel);
+    team.spread<PANEL + 4>(shared().total, panel);
     if (!__all_sync(ALL_LANES, __syncthreads_and(warp_id() < CREW || await_answer(job, task, panel, draft)))) continue;
     if (warp_id() < CREW) solve_draft<SPLIT>(b);
     break;
   }
   forget_addresses();
-  const u32 below = task.reach(job, panel + 1), tops = task.reach(job, panel) ^ below;
+  const u32 reach = task.reach(job, panel);
   __syncthreads();
-  update<SPLIT>(c, pinned(own_rows(0)), below, 1 / Z_SCALE, Nothing{});
-  UNROLL for (int i = 0; i < TILES; ++i)
-    if (tops >> i & 1)
-      UNROLL for (int r = 0; r < 4; ++r) set_row(c[i], r, copied(top_row(warp_id(), r)));
+  update<SPLIT>(c, pinned(own_rows(0)), reach, Nothing{});
   return true;
 }
 """,
@@ -1444,6 +1747,7 @@ DEVICE void gather_news(const Job& job, const Task& task, int base, bool waits) 
   while (waits && !(ready & 1));
   const News news = {ready, __ballot_sync(ALL_LANES, status & live), __ballot_sync(ALL_LANES, status & HAS_LO)};
   if (lane_id() == 0) shared().news = news;
+  if (STAYS && lane_id() == 31) shared().care.wary = status & SEPARATED;  // the last look is at the last panel
   if (BULK) order_fetches();
 }
 
@@ -1460,21 +1764,39 @@ struct Window {
   }
 };
 
+// The tiles in which this warp has only zeros, as it has far from a band. Looking pays only in the tallest tasks.
+DEVICE u32 blank_tiles(const Block& c) {
+  if (ROWS < 1024) return 0;
+  u32 blank = 0;
+  UNROLL for (int i = 0; i < TILES; ++i) {
+    u32 bits = 0;
+    UNROLL for (int k = 0; k < 16; ++k) bits |= __float_as_uint(c[i].x[k / 4][k % 4]);
+    blank |= u32(bits << 1 == 0) << i;
+  }
+  return __reduce_and_sync(ALL_LANES, blank);
+}
+
 // Applies panels until none is known to be ready. Lane i holds the `reach` of the window's i-th.
+// The `blank` tiles add nothing to W, so V is fetched for them only once there is an update.
 // Stops at a panel that finds the columns quiet when the one before did not, and returns it. Otherwise returns -1.
 template <bool SPLIT> DEVICE int apply_ready_panels(
-    Block& c, const Job& job, const Task& task, Team& team, Window& window, u32 reach, u32& fetches, bool& quiet) {
+    Block& c, const Job& job, const Task& task, Team& team, Window& window, u32 reach, u32 blank, u32& fetches,
+    bool& quiet) {
   constexpr bool IN_BULK = BULK && !SPLIT;
   Reflectors next;
   Source source;
+  auto source_of = [&](const Reflectors& v, u32 tiles) {
+    const u32 lows = SPLIT ? lows_of(job, task, v.panel, tiles, window.has_lo >> (v.panel - window.base) & 1) : 0;
+    return Source::of(job, task, v_index(job, task.matrix, v.panel), tiles, lows, SPLIT ? 0 : v.side);
+  };
   auto choose_next = [&](int side) {
     const int i = __ffs(window.todo) - 1;
     next = {window.base + i, side, from_lane(reach, i)};
     window.todo &= window.todo - 1;
-    const bool with_t = !comes_late(task, next.panel), has_lo = window.has_lo >> i & 1;
+    const bool with_t = !comes_late(task, next.panel);
     if (IN_BULK) return fetch_in_bulk(job, task, next.panel, side, with_t);
-    source = Source::of(job, task, v_index(job, task.matrix, next.panel), next.reach, has_lo, SPLIT ? 0 : side);
-    if (with_t && fetches_t()) fetch_t(job, panel_index(job, task.matrix, task.member, next.panel), side);
+    source = source_of(next, next.reach & ~blank);
+    if (with_t && fetches_t()) fetch_t<SPLIT>(job, panel_index(job, task.matrix, task.member, next.panel), side);
     if (!SPLIT) source.fetch<false>(job), commit_copies();
   };
   choose_next(fetches & 1);
@@ -1500,11 +1822,17 @@ template <bool SPLIT> DEVICE int apply_ready_panels(
       if (!late || !fetches_t()) return;
       const u32 index = panel_index(job, task.matrix, task.member, v.panel);
       while (__any_sync(ALL_LANES, !(load_acquire(job.status + index) & READY))) {}
-      fetch_t(job, index, v.side), commit_copies(), await_copies<0>();
+      fetch_t<SPLIT>(job, index, v.side), commit_copies(), await_copies<0>();
       sync_warps<2 * CREW>();
     };
-    quiet = reflect<SPLIT>(c, v, team, Whole{}, refill, meanwhile, late);
-    if (quiet && !was_quiet) {
+    const uint4* rows = rows_of<SPLIT>(v);
+    quiet = find_z<SPLIT, false>(c, rows, {v.panel, v.side, v.reach & ~blank}, team, Whole{}, meanwhile, late);
+    if (SPLIT && !quiet) {
+      if (v.reach & blank) source_of(v, v.reach & blank).template fetch<true>(job), await_copies<0>(), __syncwarp();
+      blank = 0;
+    }
+    update<SPLIT>(c, rows, SPLIT && quiet ? 0 : v.reach, refill);
+    if (!SPLIT && quiet && !was_quiet) {
       if (IN_BULK && more) await_fetch(fetches++);
       return await_copies<0>(), v.panel;
     }
@@ -1532,23 +1860,24 @@ DEVICE bool drop_noise(Block& c, const Job& job, const Task& task, Team& team, i
   return true;
 }
 
-// The last DRAFTS panels are taken one by one, as drafts if they can be.
+// Applies the panels [first, count). The task's last `drafts` are taken one by one, as drafts if they can be.
 // Returns false if the columns were used up on the way, as those that depend on earlier ones are.
-template <bool SPLIT> DEVICE bool apply_earlier_panels(Block& c, const Job& job, const Task& task, Team& team) {
-  const int count = earlier_panels(job, task);
+template <bool SPLIT>
+DEVICE bool apply_earlier_panels(Block& c, const Job& job, const Task& task, Team& team, int first, int count) {
   u32 fetches = 0;
-  bool quiet = !SPLIT;
-  ROLLED for (int base = 0, ready; base < count; base += ready) {
-    const bool drafted = DRAFTS && base >= task.block - DRAFTS;
+  bool quiet = true;
+  ROLLED for (int base = first, ready; base < count; base += ready) {
+    const bool drafted = DRAFTS && base >= task.block - job.drafts;
     ready = 1;
     if (drafted && apply_draft<SPLIT>(c, job, task, team, base)) continue;
-    const int end = drafted ? base + 1 : DRAFTS ? min(count, task.block - DRAFTS) : count;
-    const u32 reach = task.reach(job, min(base + lane_id(), end - 1));
+    const int end = drafted ? base + 1 : DRAFTS ? min(count, task.block - job.drafts) : count;
+    const u32 reach = task.reach(job, min(base + lane_id(), end - 1)), blank = SPLIT ? blank_tiles(c) : 0;
     if (base || __all_sync(ALL_LANES, !(shared().news.ready & 1)))
       __syncthreads(), gather_news(job, task, base, true), __syncthreads();
     Window window = {base, min(end - base, 32)};
     window.read_news();
-    const int stop = window.todo ? apply_ready_panels<SPLIT>(c, job, task, team, window, reach, fetches, quiet) : -1;
+    const int stop =
+        window.todo ? apply_ready_panels<SPLIT>(c, job, task, team, window, reach, blank, fetches, quiet) : -1;
     ready = window.ready;
     if (SPLIT || stop < 0) continue;
     if (drop_noise(c, job, task, team, stop)) return false;
@@ -1573,30 +1902,55 @@ DEVICE bool has_panel(const Job& job, const Task& task) {
 
 // Says that the task has no reflectors, and sets its tau to `value`.
 DEVICE void skip_panel(const Job& job, const Task& task, float value) {
-  const int steps = min(job.m, job.n), column = PANEL * task.block + thread_id();
   if (has_panel(job, task) && thread_id() == 0)
     store_relaxed(job.status + panel_index(job, task.matrix, task.member, task.block), READY);
-  if (task.has_diagonal() && thread_id() < PANEL && column < steps) job.tau[i64(task.matrix) * steps + column] = value;
-  if (STAYS) announce(job, take_ticket(job));
+  if (warp_id() == 0) store_tau(job, task, value);
+  if (STAYS) announce(job, take_ticket(job)), __syncthreads();
 }
 
-template <bool SPLIT> DEVICE void work(Block& c, const Job& job, const Task& task, Team& team) {
+enum class Outcome { FACTORED, APPLIED, USED_UP };
+
+// Operands are split from the start if the columns need that. The short panels add most to FP16's error, so columns
+// that are `tight` take those split too. Taller matrices have more room, and there the mere code would cost 7%.
+DEVICE Outcome apply_and_factor(Block& c, const Job& job, Task& task, Team& team) {
   forget_addresses();
-  bool factors = false, staged = false, has_corner = false;
-  if (const bool left = apply_earlier_panels<SPLIT>(c, job, task, team); left && has_panel(job, task)) {
-    staged = factor_panel<SPLIT>(c, job, task, team), factors = true;
-  } else {
-    team.leave(), skip_panel(job, task, 0.f);
-    has_corner = left && task.in_diagonal_warp() && PANEL * task.block < min(job.m, job.n);
+  int first = 0;
+  if (__all_sync(ALL_LANES, !shared().care.split)) {
+    constexpr bool MAY_SPLIT = !TEAMS && ROWS < 1024;
+    auto in_fp16 = [&] {
+      if (!MAY_SPLIT) return earlier_panels(job, task);
+      const bool splits_short = ALL_SPLIT_SHORT || __all_sync(ALL_LANES, shared().care.tight);
+      return min(earlier_panels(job, task), splits_short ? job.first_short : job.panels);
+    };
+    if (!apply_earlier_panels<false>(c, job, task, team, 0, in_fp16())) return Outcome::USED_UP;
+    if (!MAY_SPLIT || in_fp16() == earlier_panels(job, task)) {
+      if (!has_panel(job, task)) return Outcome::APPLIED;
+      return factor_panel<false>(c, job, task, team), Outcome::FACTORED;
+    }
+    first = job.first_short;
   }
-  if (STAYS && !staged) __syncthreads(), stage_columns(job);
+  forget_addresses();
+  apply_earlier_panels<true>(c, job, task, team, first, earlier_panels(job, task));
+  if (!has_panel(job, task)) return Outcome::APPLIED;
+  return factor_panel<true>(c, job, task, team), Outcome::FACTORED;
+}
+
+DEVICE void work(Block& c, const Job& job, Task task, Team& team) {
+  const Outcome outcome = apply_and_factor(c, job, task, team);
+  const bool factors = outcome == Outcome::FACTORED;
+  const bool has_corner =
+      outcome == Outcome::APPLIED && task.in_diagonal_warp() && PANEL * task.block < min(job.m, job.n);
+  if (!factors) team.leave(), skip_panel(job, task, 0.f);
+  if (STAYS) stage_columns(job);
 
   forget_addresses();
   const u32 holds_v = factors ? task.reach(job, task.block) : 0;
   const ColumnScales undo(-shared().care.exponent[lane_id()]);
   store_columns(job, task, [&](int i) {
     Tile tile = c[i];
-    if (holds_v >> i & 1) tile = rounded<SPLIT>(tile, 1 / V_SCALE);
+    if (i == 0 && has_corner) lay_out_corner(tile);
+    if (holds_v >> i & 1)
+      UNROLL for (int k = 0; k < 16; ++k) tile.x[k / 4][k % 4] *= 1 / V_SCALE;
     else undo.apply(tile);
     if (i == 0 && factors && task.in_diagonal_warp())
       UNROLL for (int k = 0; k < 16; ++k) {
@@ -1604,10 +1958,15 @@ template <bool SPLIT> DEVICE void work(Block& c, const Job& job, const Task& tas
         const float r = undo.of[k / 4](shared().own.r[row][column]);
         if (row <= column) tile.x[k / 4][k % 4] = r;
       }
-    if (i == 0 && has_corner) lay_out_corner(tile);
     return tile;
   });
   if (has_corner) factor_corner(job, task);
+}
+
+// The border's columns were loaded as zeros. They become those of I, at the scale of the others.
+DEVICE void draw_border(Tile& tile) {
+  UNROLL for (int k = 0; k < 16; ++k)
+    if (tile_column(k / 4) == tile_row(k % 4)) tile.x[k / 4][k % 4] = STAND_IN;
 }
 
 DEVICE void do_task(const Job& job, const Task& task) {
@@ -1621,13 +1980,13 @@ DEVICE void do_task(const Job& job, const Task& task) {
   if (__all_sync(ALL_LANES, !care.finite || care.negligible)) {
     const float value = care.finite ? 0.f : not_a_number();
     skip_panel(job, task, value);
-    if (STAYS) __syncthreads(), stage_columns(job);
+    if (STAYS) stage_columns(job);
     return fill_columns(job, task, value);
   }
   const ColumnScales scales(care.exponent[lane_id()]);
   UNROLL for (int i = 0; i < TILES; ++i) scales.apply(c[i]);
-  if (__all_sync(ALL_LANES, care.split)) work<true>(c, job, task, team);
-  else work<false>(c, job, task, team);
+  if (border_of(job) && task.block == 0 && warp_id() == 0) draw_border(c[0]);
+  work(c, job, task, team);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) factor(const Job job) {
@@ -1657,12 +2016,12 @@ struct Source {
   const uint4* from;
   uint4* to;
   u32 reach, wraps;  // the tiles to fetch, and those of them that the task's shift has brought from the top
-  bool has_lo;
+  u32 lows;          // those that have a low half
 
-  DEVICE static Source of(const Job& job, const Task& task, u32 index, u32 reach, bool has_lo, int side = 0) {
+  DEVICE static Source of(const Job& job, const Task& task, u32 index, u32 reach, u32 lows, int side = 0) {
     const u32 place = task.shift + warp_id();
     const auto from = reinterpret_cast<const uint4*>(job.v_hi + (i64(index + place) + task.top)) + lane_id();
-    return {settled(from), own_rows(side), reach, ALL_LANES << (SPAN + WARPS - 1 - place) / WARPS, has_lo};
+    return {settled(from), own_rows(side), reach, ALL_LANES << (SPAN + WARPS - 1 - place) / WARPS, lows};
   }
 
   // Starts to copy tile i. A split tile is a group of copies by itself, so that work can begin on the first.
@@ -1673,7 +2032,7 @@ struct Source {
     if (!SPLIT) return;
     const uint4* lo = hi + 64 * (job.v_lo - job.v_hi);
     place += SIDE_STEP;
-    if (reach >> i & has_lo) copy_async(place, lo), copy_async(place + 32, lo + 32);
+    if (lows >> i & 1) copy_async(place, lo), copy_async(place + 32, lo + 32);
     else if (reach >> i & 1) place[0] = place[32] = uint4{};
     commit_copies();
   }
@@ -1684,6 +2043,11 @@ struct Source {
   }
 };
 
+// The tiles of a published panel that have a low half. Those of its top always do.
+DEVICE u32 lows_of(const Job& job, const Task& task, int panel, u32 reach, bool has_lo) {
+  return has_lo ? reach : reach & ~task.reach(job, panel + 1);
+}
+
 // Waits for tile i of a split V.
 template <int LATER = TILES - 1> DEVICE void await_tile(int i) {
   if (i + LATER == TILES - 1) await_copies<LATER>(), __syncwarp();
@@ -1692,9 +2056,9 @@ template <int LATER = TILES - 1> DEVICE void await_tile(int i) {
 
 // The last four warps copy T. `index` is its `panel_index`.
 DEVICE bool fetches_t() { return warp_id() >= WARPS - 4; }
-DEVICE void fetch_t(const Job& job, u32 index, int side) {
+template <bool SPLIT> DEVICE void fetch_t(const Job& job, u32 index, int side) {
   const int at = 32 * (warp_id() - (WARPS - 4)) + lane_id();
-  auto from = reinterpret_cast<const uint4*>(job.t + index) + at;
+  auto from = reinterpret_cast<const uint4*>(t_of<SPLIT>(job, index)) + at;
   auto to = reinterpret_cast<uint4*>(shared().t + side) + at;
   copy_async(to, from), copy_async(to + 128, from + 128);
 }
@@ -1703,13 +2067,14 @@ DEVICE void fetch_t(const Job& job, u32 index, int side) {
 constexpr int FETCHERS = 3;
 DEVICE void fetch_in_bulk(const Job& job, const Task& task, int panel, int side, bool with_t) {
   const int role = WARPS - 1 - warp_id();
+  order_loads();
   if (role >= FETCHERS) return pass_at(SIDE_BARRIER + side, WARPS);
   auto copy = [&](void* to, const void* from, int bytes) {
     meet_at(SIDE_BARRIER + side, WARPS);
     if (bytes) shared().landed[side].fetch(to, from, bytes);
     shared().landed[side].arrive_after(bytes);
   };
-  const StoredSquare* t = job.t + panel_index(job, task.matrix, task.member, panel);
+  const StoredSquare* t = t_of<false>(job, panel_index(job, task.matrix, task.member, panel));
   if (role == 2) return copy(shared().t + side, t, with_t * sizeof(StoredSquare));
   const int first = max(2 * panel - task.top, role ? task.shift : 0);
   const int end = min(job.tiles - task.top, role ? SPAN : task.shift);
@@ -1752,8 +2117,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) form_q(const Job
     auto choose_next = [&] {
       const int i = __ffs(todo) - 1;
       next = {base - i, side ^= 1, from_lane(reach, i)};
-      source = Source::of(job, task, v_index(job, task.matrix, next.panel), next.reach, from_lane(status, i) & HAS_LO);
-      if (fetches_t()) fetch_t(job, panel_index(job, task.matrix, last, next.panel), side);
+      const u32 lows = lows_of(job, task, next.panel, next.reach, from_lane(status, i) & HAS_LO);
+      source = Source::of(job, task, v_index(job, task.matrix, next.panel), next.reach, lows);
+      if (fetches_t()) fetch_t<true>(job, panel_index(job, task.matrix, last, next.panel), side);
     };
     if (todo) choose_next(), source.fetch<true>(job);
     ROLLED while (todo) {
@@ -1773,16 +2139,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) form_q(const Job
 """,
     'gram.cuh': r"""// The serial part of a panel P, on 32 x 32 data.
 //
-// R is the Cholesky factor of P^T P, with the signs that Householder would choose. If the top of P, less R,
-// has the LU factors L U, then the reflectors are the part of P U^-1 below the diagonal.
+// R is the Cholesky factor of P^T P, with the signs that Householder would choose. Y is P with R taken from its top,
+// and that top has the LU factors L U. The reflectors are then the part of P U^-1 below the diagonal, and together
+// they make up Q^T = I + Y M Y^T, where M = (L U)^-1 R^-T.
 //
-// Four warps do Cholesky, four columns a step, and four follow them with LU. Lane c of the w-th holds rows
-// w, w + 4, ... of column c. Every thread factors the 4 x 4 pivot block for itself, so a step needs just one
-// barrier. Each step moves the rows up by one register: the loop stays rolled, and yet indexes no register at
-// run time. Unrolled, it would wait for its instructions.
+// Four warps do Cholesky, four columns a step, and four follow them with LU. Lane c of the w-th holds rows w, w + 4, ...
+// of column c. Every thread factors the 4 x 4 pivot block for itself, so a step needs just one barrier. The next step
+// waits only for its own rows, and the others are brought up to date a step late, while the pivots are on their way.
+// Each step moves the rows up by one register: the loop stays rolled, and yet indexes no register at run time.
 //
-// Past the end of a pass the numbers are junk, and may overflow. So nothing flows from a column to an earlier
-// one, not even times zero.
+// Both work in place. From its own step on, a lane holds a column of UNIT R^-T in Cholesky, and of UNIT M in LU.
+// UNIT is so large that what the lane held before is lost in rounding.
+//
+// Past the end of a pass the numbers are junk, and may overflow. So nothing flows from a column to an earlier column
+// of R or of U^-1, not even times zero.
 #pragma once
 #include "task.cuh"
 
@@ -1791,169 +2161,208 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) form_q(const Job
 struct Pass {
   int first, width;
   DEVICE bool covers(int column) const { return column >= first && column < width; }
+  DEVICE bool is_whole() const { return width - first == PANEL; }
 };
+
+constexpr float UNIT = 0x1p70f;
+constexpr float LOST = 0x1p-14f;  // the share of a squared norm that is too little to go on with
+constexpr int OWN = CREW, NEXT = OWN + 1;  // after a step's four columns: this lane's, and that of its next row
 
 // Where a column lies on the board at a step. The step's own four come first.
 DEVICE int place_of(int column, int step) { return (column - CREW * step) & (PANEL - 1); }
 
-// A step's four rows, at its four columns and at this lane's own: [column][row].
-constexpr int OWN = CREW;
-template <int N> DEVICE void load_pivot_rows(float (&x)[N][CREW], const float (*posted)[CREW], int own) {
-  UNROLL for (int c = 0; c <= OWN; ++c) load_floats(x[c], posted[c == OWN ? own : c]);
+// Where an entry of a pivot block's upper triangle lies among the ten.
+DEVICE constexpr int packed(int row, int column) { return column * (column + 1) / 2 + row; }
+
+// Each of ten lanes stores one entry. The barrier would wait much longer for one lane that stored them all.
+DEVICE void store_packed(float* to, const float (&x)[10], int warp) {
+  const int lane = lane_id();
+  float pairs[5];
+  UNROLL for (int k = 0; k < 5; ++k) pairs[k] = either(lane & 1, x[2 * k + 1], x[2 * k]);
+  const float early = either(lane & 4, either(lane & 2, pairs[3], pairs[2]), either(lane & 2, pairs[1], pairs[0]));
+  if (32 * warp + lane < 10) to[lane] = either(lane & 8, pairs[4], early);
 }
 
-// For a draft, both factorisations also invert: they treat the columns of I as further ones of their matrix.
-// A warp's first tile of `v` holds its rows of R^-T, or of the negated inverse of the top of P less R.
-DEVICE float& own_inverse(int step) {
-  return reinterpret_cast<float*>(shared().v[0][0] + warp_id())[32 * step + lane_id()];
+DEVICE float pick(const float (&x)[CREW], int i) { return i & 2 ? (i & 1 ? x[3] : x[2]) : i & 1 ? x[1] : x[0]; }
+
+DEVICE float less_product(float x, const float* row, const float (&column)[CREW]) {
+  float four[CREW];
+  load_floats(four, row);
+  UNROLL for (int t = 0; t < CREW; ++t) x = fmaf(-four[t], column[t], x);
+  return x;
 }
 
-// Whether a warp's eight rows of an inverse, scaled for unit columns, would magnify errors little.
-constexpr float MOST_STRAIN = 2.5f;  // their mean square; each lane gives its share
-DEVICE bool is_tame(float squares) {
-  UNROLL for (int d = 1; d < 32; d *= 2) squares += __shfl_xor_sync(ALL_LANES, squares, d);
-  return squares <= STEPS * MOST_STRAIN;
+// Turns a warp's rows so that the pass's first step comes first. What it does not cover becomes `unit` times I.
+DEVICE void begin_part(float (&x)[STEPS], const Pass& pass, int warp, float unit) {
+  UNROLL for (int k = 0; k < STEPS; ++k) {
+    const int row = CREW * k + warp;
+    if (!pass.covers(lane_id()) || (unit != 0.f && !pass.covers(row))) x[k] = row == lane_id() ? unit : 0.f;
+  }
+  ROLLED for (int step = 0; step < pass.first >> 2; ++step) shift_in(x, 0.f);
 }
-
-constexpr float LOST = 0x1p-14f;  // the share of a squared norm that is too little to go on with
 
 // Leaves R in the upper half of `own.r`, without its signs and still boosted. It may be `followed` by LU.
 // If it is WARY and a column before `vital` is LOST, it gives up, and tells LU by a negative pivot.
-//
-// The next step waits only for its own rows, so each thread also works out the column of R that its row there
-// needs. The later rows are brought up to date a step late, while the roots are on their way.
-template <bool INVERTS, bool WARY> OUT_OF_LINE bool cholesky(Pass pass, bool followed, int vital) {
+template <bool WARY> OUT_OF_LINE void cholesky(Pass pass, bool followed, int vital) {
   hold_ids();
-  if (INVERTS) pass = {0, PANEL}, followed = true;  // as they always are; constants take no registers
-  constexpr int NEXT = OWN + 1, UNIT = NEXT + 1;
-  const int warp = warp_id(), lane = lane_id(), first = pass.first >> 2, top = CREW * first + warp;
-  float g[STEPS], unit[STEPS], r[UNIT + 1][CREW] = {}, squares = 0.f;
-  UNROLL for (int k = 0; k < STEPS; ++k) unit[k] = top + CREW * k == lane;
-  UNROLL for (int k = 0; k < STEPS; ++k) g[k] = (shared().total + top)[CREW * k][lane];  // the last may be junk
-  if (pass.width - pass.first < PANEL)
-    UNROLL for (int k = 0; k < STEPS; ++k)
-      if (!pass.covers(lane) || !pass.covers(top + CREW * k)) g[k] = top + CREW * k == lane;
-  Board::Step* posted = shared().board.steps + first;
-  int own = place_of(lane, first);
-  posted->gram[own][warp] = g[0], posted->r_before[own][warp] = 0.f;
-  if (INVERTS) posted->unit[lane][warp] = unit[0];
-  float spare = lane >= pass.first && lane < vital ? (1 - LOST) * shared().total[lane][lane] : not_a_number();
+  Board& board = shared().board;
+  const int warp = warp_id(), lane = lane_id(), first = pass.first >> 2;
+  int past = lane - CREW * first;
+  Board::Step* posted = board.steps + first;
+  float g[STEPS], r[NEXT + 1][CREW] = {};
+  UNROLL for (int k = 0; k < STEPS; ++k) g[k] = shared().total[CREW * k + warp][lane];
+  const float square = shared().total[lane][lane], least = LOST * square;
+  if (!pass.is_whole()) begin_part(g, pass, warp, 1.f);
+  posted->gram[past & (PANEL - 1)][warp] = g[0], posted->r_before[lane][warp] = 0.f;
+  if (lane < CREW) board.units[lane][warp] = lane == warp ? UNIT : 0.f;
+  if (warp == 0) board.squares[lane & 3][lane >> 2] = square;
+  const bool watched = lane >= pass.first && lane < vital;
+  float spare = square - least;
   bool lost = false;
   ROLLED for (int step = first; CREW * step < pass.width && !lost; ++step) {
     const float before[CREW] = {r[OWN][0], r[OWN][1], r[OWN][2], r[OWN][3]};
-    const float unit_before[CREW] = {r[UNIT][0], r[UNIT][1], r[UNIT][2], r[UNIT][3]};
+    const float* own = u32(past) < CREW ? board.units[past] : posted->gram[past & (PANEL - 1)];
     sync_warps<CREW>();
-    load_pivot_rows(r, posted->gram, own);
-    load_floats(r[NEXT], posted->gram[CREW + warp]);
-    if (INVERTS) load_floats(r[UNIT], posted->unit[lane]);
-    UNROLL for (int t = 0; t < CREW; ++t) subtract_if(lane > CREW * (step - 1) + t, spare, before[t], before[t]);
-    lost = WARY && __any_sync(ALL_LANES, spare < 0.f);
-    UNROLL for (int k = 1; k < STEPS; ++k) {
-      float other[CREW];
-      load_floats(other, posted->r_before[CREW * k + warp]);
-      g[k - 1] = g[k], unit[k - 1] = unit[k];
-      UNROLL for (int t = 0; t < CREW; ++t) g[k - 1] = fmaf(-other[t], before[t], g[k - 1]);
-      UNROLL for (int t = 0; t < CREW; ++t) unit[k - 1] = fmaf(-other[t], unit_before[t], unit[k - 1]);
-    }
+    UNROLL for (int c = 0; c < CREW; ++c) load_floats(r[c], posted->gram[c]);
+    const float inverse = pick(before, lane) * (1 / UNIT);  // of its pivot, in a lane whose step was the last
+    UNROLL for (int t = 0; t < CREW; ++t) spare = fmaf(-before[t], before[t], spare);
+    if (past < 0) spare = past < -CREW ? 0.f : 1.f - inverse * inverse * least;
+    lost = WARY && __any_sync(ALL_LANES, watched && !(spare >= 0.f));
+    load_floats(r[OWN], own), load_floats(r[NEXT], posted->gram[CREW + warp]);
+    UNROLL for (int k = 1; k < STEPS; ++k)
+      g[k - 1] = k < STEPS - 1 ? less_product(g[k], posted->r_before[CREW * k + warp], before) : g[k];
+    float pivots[12] = {};
     UNROLL for (int t = 0; t < CREW; ++t) {
       const float root = reciprocal_root(r[t][t]);
-      UNROLL for (int c = t + 1; c <= UNIT; ++c) {
+      UNROLL for (int c = t; c <= NEXT; ++c) {
         r[c][t] *= root;
+        if (c < CREW) pivots[packed(t, c)] = lost && c == 0 ? -1.f : r[c][t];
         UNROLL for (int i = t + 1; i < CREW && i <= c; ++i) r[c][i] = fmaf(-r[i][t], r[c][t], r[c][i]);
       }
-      g[0] = fmaf(-r[NEXT][t], r[OWN][t], g[0]), unit[0] = fmaf(-r[NEXT][t], r[UNIT][t], unit[0]);
+      g[0] = fmaf(-r[NEXT][t], r[OWN][t], g[0]);
     }
-    ++posted, own = place_of(own, 1);
-    if (lost) r[OWN][0] = -1.f;
-    if (lane >> 3 == warp) store_floats(posted->r_before[own], r[OWN]);
-    posted->gram[own][warp] = g[0];
-    if (INVERTS) posted->unit[lane][warp] = unit[0];
-    if (SERIAL_WARPS > CREW && followed) hand_over(step);
-    const float inverse = warp & 2 ? (warp & 1 ? r[UNIT][3] : r[UNIT][2]) : warp & 1 ? r[UNIT][1] : r[UNIT][0];
-    if (INVERTS) own_inverse(step) = inverse;
+    ++posted, past -= CREW;
+    posted->gram[past & (PANEL - 1)][warp] = g[0];
+    store_shared_if(warp == CREW - 1, posted->r_before[past & (PANEL - 1)], r[OWN]);
+    UNROLL for (int k = 0; k < 3; ++k)
+      store_shared_if(warp + CREW * lane == k, posted->pivots_before + 4 * k, pivots + 4 * k);
+    if (SERIAL_WARPS > CREW && followed) pass_at(STEP_BARRIER + step, SERIAL_WARPS);
   }
   sync_warps<CREW>();
-  UNROLL for (int step = 0; step < STEPS; ++step)
-    g[step] = shared().board.steps[step + 1].r_before[place_of(lane, step + 1)][warp];
   const u32 rows = (ALL_LANES << pass.first & ALL_LANES >> (PANEL - 1 - min(lane, pass.width - 1))) >> warp;
+  UNROLL for (int step = 0; step < STEPS; ++step) {
+    const Board::Step& after = board.steps[step + 1];
+    const float* in_block = after.pivots_before + packed(0, lane & 3);
+    g[step] = (lane >> 2 == step ? in_block : after.r_before[place_of(lane, step + 1)])[warp];
+  }
   UNROLL for (int step = 0; step < STEPS; ++step)
     if (rows >> CREW * step & 1) shared().own.r[CREW * step + warp][lane] = g[step];
-  UNROLL for (int step = 0; step < STEPS; ++step) squares = fmaf(own_inverse(step), own_inverse(step), squares);
-  return INVERTS && is_tame(squares * shared().total[lane][lane]);
+  if (warp + lane == 0) board.lost = lost;
 }
 
-// Leaves V_SCALE U^-T in `y`, the signs of R's rows in `negated`, and each column's growth beside `total`.
-// Rows of the top that are done leave their registers to rows of U^-1, which take the same column operations.
-template <bool INVERTS, bool WARY> OUT_OF_LINE bool lower_upper(Pass pass) {
+constexpr float KERNEL_SCALE = T_SCALE * V_SCALE * V_SCALE;  // -M^T times this is like T, with Y for V_SCALE V
+
+// Row 4 k + w of -KERNEL_SCALE M, at this lane's column.
+DEVICE float& kernel_entry(int k, int w) { return shared().board.steps[k].kernel[w][lane_id()]; }
+
+// Gauss-Jordan on the top of Y, with R^-T beside it. Rows that are done leave their registers to rows of U^-1, which
+// take the same column operations. A step's own columns go to `columns`, from where `invert_upper` will finish them.
+// Returns the square of the strain: that is the norm of a warp's part of a column of M, were P's columns of length 1.
+template <bool WARY> OUT_OF_LINE float lower_upper(Pass pass) {
   hold_ids();
-  if (INVERTS) pass = {0, PANEL};
   const int warp = warp_id() % CREW, lane = lane_id();
-  int step = pass.first >> 2;
-  float b[STEPS], unit[STEPS];
-  UNROLL for (int k = 0; k < STEPS; ++k) {
-    const int row = CREW * (step + k) + warp;
-    b[k] = pass.covers(lane) && row < PANEL ? shared().own.top[row][lane] : 0.f;
-    unit[k] = row == lane;
-  }
-  auto& columns = shared().board.columns[warp];
-  float* inverses = shared().board.inverses[warp];
-  inverses[lane] = 0.f;
+  int step = pass.first >> 2, past = lane - CREW * step;
   Board::Step* posted = shared().board.steps + step;
-  posted->top[place_of(lane, step)][warp] = b[0];
-  if (INVERTS) posted->unit[PANEL + lane][warp] = unit[0];
+  auto* columns = shared().columns[step] + warp;
+  float b[STEPS], x[CREW] = {};
+  UNROLL for (int k = 0; k < STEPS; ++k) b[k] = shared().own.top[CREW * k + warp][lane];
+  if (!pass.is_whole()) begin_part(b, pass, warp, 0.f);
+  posted->top[past & (PANEL - 1)][warp] = b[0];
+  if (lane < CREW * (STEPS - 1)) (*columns)[lane >> 2][lane & 3] = 0.f;
   bool lost = false;
-  ROLLED for (int past = lane - CREW * step; CREW * step < pass.width && !lost; ++step, past -= CREW) {
-    float r[OWN + 1][CREW], u[OWN + 1][CREW], inverse[CREW], column[STEPS], x[CREW] = {};
-    if (SERIAL_WARPS > CREW) take_over(step);
-    else sync_warps<CREW>();
-    load_pivot_rows(u, posted->top, past & (PANEL - 1));
-    if (INVERTS) load_floats(x, posted->unit[PANEL + lane]);
-    const int own = place_of(past, 1);
-    ++posted;
-    UNROLL for (int c = 0; c <= OWN; ++c) load_floats(r[c], posted->r_before[c == OWN ? own : place_of(c, 1)]);
-    b[0] = past == warp, unit[0] = 0.f, lost = WARY && __any_sync(ALL_LANES, r[0][0] < 0.f);
-    if (u32(past) < CREW) store_floats(columns[past], b);
+  ROLLED for (; CREW * step < pass.width && !lost; ++step) {
+    float pivots[12], r[CREW], next[CREW], u[OWN + 1][CREW], block[10];
     __syncwarp();
+    UNROLL for (int k = 1; k < STEPS; ++k) b[k - 1] = k < STEPS - 1 ? less_product(b[k], (*columns)[k], x) : b[k];
+    columns += CREW;
+    UNROLL for (int k = 0; k < STEPS - 1; ++k)
+      if (u32(past) < CREW) (*columns)[k][lane & 3] = b[k];
+    if (SERIAL_WARPS > CREW) meet_at(STEP_BARRIER + step, SERIAL_WARPS);
+    else sync_warps<CREW>();
+    UNROLL for (int c = 0; c < CREW; ++c) load_floats(u[c], posted->top[c]);
+    load_floats(pivots, posted[1].pivots_before);
+    lost = WARY && __any_sync(ALL_LANES, pivots[0] < 0.f);
+    load_floats(u[OWN], posted->top[past & (PANEL - 1)]), load_floats(r, posted[1].r_before[place_of(past, 1)]);
+    load_floats(next, (*columns)[0]);
+    ++posted, past -= CREW;
     UNROLL for (int t = 0; t < CREW; ++t) {
-      const float sign = copysignf(1.f, u[t][t]), size = reciprocal(fabsf(u[t][t]) + r[t][t]);
-      inverse[t] = sign * size, x[t] *= inverse[t];
-      UNROLL for (int i = t + 1; i < CREW; ++i) x[i] = fmaf(-u[t][i], x[t], x[i]);
+      const float sign = copysignf(1.f, u[t][t]), size = reciprocal(fabsf(u[t][t]) + pivots[packed(t, t)]);
+      block[packed(t, t)] = sign * size;
       UNROLL for (int c = t + 1; c <= OWN; ++c) {
-        u[c][t] = fmaf(sign, u[c][t], r[c][t]) * size;
+        u[c][t] = fmaf(sign, u[c][t], c == OWN ? r[t] : pivots[packed(t, c)]) * size;
+        if (c < OWN) block[packed(t, c)] = u[c][t];
         UNROLL for (int i = t + 1; i < CREW; ++i) u[c][i] = fmaf(-u[t][i], u[c][t], u[c][i]);
       }
+      x[t] = u[OWN][t];
     }
     UNROLL for (int t = CREW - 1; t >= 0; --t) {
-      load_floats(column, columns[t]);
-      UNROLL for (int i = t - 1; i >= 0; --i) subtract_if(past > t, u[OWN][i], u[t][i], u[OWN][t]);
-      UNROLL for (int k = 0; k < STEPS; ++k) subtract_if(past > t, b[k], column[k], u[OWN][t]);
-      UNROLL for (int i = t - 1; i >= 0; --i) x[i] = fmaf(-u[t][i], x[t], x[i]);
-      UNROLL for (int k = 0; k < STEPS; ++k) unit[k] = fmaf(-column[k], x[t], unit[k]);
+      UNROLL for (int i = CREW - 1; i > t; --i) x[t] = fmaf(-u[i][t], x[i], x[t]);
+      b[0] = fmaf(-next[t], x[t], b[0]);
     }
-    posted->top[own][warp] = b[1];
-    if (INVERTS) posted->unit[PANEL + lane][warp] = unit[1];
-    shift_in(b, b[0]), shift_in(unit, unit[0]);
-    if (lane == 0) store_floats(inverses + CREW * step, inverse);
+    store_packed(posted->upper_before, block, warp);
+    posted->top[past & (PANEL - 1)][warp] = b[0];
+    b[STEPS - 1] = -pick(x, warp);
   }
-
+  if (lost) return not_a_number();
   __syncwarp();
-  const float inverse = V_SCALE * inverses[lane];
-  const u32 negated = __ballot_sync(ALL_LANES, inverse > 0.f);
-  if (warp == 0 && lane == 0) shared().negated = negated;
-  ROLLED for (; step < STEPS && !INVERTS; ++step) shift_in(b, 0.f);
-  float growth = 0.f, squares = 0.f;
+  float squares[STEPS], sum = 0.f;
+  load_floats(squares, shared().board.squares[warp]);
   UNROLL for (int k = 0; k < STEPS; ++k) {
-    b[k] *= inverse;
-    const float square = shared().total[CREW * k + warp][CREW * k + warp];
-    growth = fmaf(b[k] * b[k], square, growth), squares = fmaf(unit[k] * unit[k], square, squares);
+    if (k && k < STEPS - 1) b[k] = less_product(b[k], (*columns)[k], x);
+    b[k] *= -KERNEL_SCALE / UNIT, sum = fmaf(b[k] * squares[k], b[k], sum);
   }
-  shared().total[lane][PANEL + warp] = lost ? not_a_number() : growth / (V_SCALE * V_SCALE);
-  RowQuarter(b).store(shared().y, lane, warp);
-  UNROLL for (int k = 0; k < STEPS && INVERTS; ++k) own_inverse(k) = unit[k];
-  // A column with nothing below the diagonal gets no reflection, which its draft would not know.
-  const float pivot = shared().board.steps[lane / CREW + 1].r_before[place_of(lane, lane / CREW + 1)][lane % CREW];
-  return INVERTS && is_tame(squares) && fabsf(inverse) * pivot > 0.501f * V_SCALE;
+  sum *= shared().total[lane][lane] / KERNEL_SCALE / KERNEL_SCALE;
+  UNROLL for (int k = 0; k < STEPS; ++k) kernel_entry(k, warp) = b[k];
+  return sum;
 }
+
+// The entry of U^-1 on the diagonal, in the column of this lane's number. R's has the other sign.
+DEVICE float own_inverse() {
+  return shared().board.steps[(lane_id() >> 2) + 1].upper_before[packed(lane_id() & 3, lane_id() & 3)];
+}
+
+// Bit i says whether row i of R is negative.
+DEVICE u32 negated_rows() { return __ballot_sync(ALL_LANES, own_inverse() > 0.f); }
+
+// Four warps leave V_SCALE U^-T in `y`, the signs of R's rows in `negated`, and each column's growth beside `total`.
+OUT_OF_LINE void invert_upper() {
+  hold_ids();
+  const int warp = warp_id() % CREW, lane = lane_id(), step = lane >> 2, place = lane & 3;
+  if (__all_sync(ALL_LANES, shared().board.lost))
+    return void(shared().total[lane][PANEL + warp] = not_a_number());
+  const float inverse = V_SCALE * own_inverse();
+  float block[12], mix[CREW], b[STEPS], squares[STEPS], growth = 0.f;
+  load_floats(block, shared().board.steps[step + 1].upper_before), load_floats(squares, shared().board.squares[warp]);
+  UNROLL for (int t = CREW - 1; t >= 0; --t) {
+    mix[t] = t == place ? inverse : 0.f;
+    UNROLL for (int i = CREW - 1; i > t; --i) subtract_if(i <= place, mix[t], block[packed(t, i)], mix[i]);
+  }
+  const auto* rows = shared().columns[step + 1][warp];
+  UNROLL for (int k = 0; k < STEPS; ++k) {
+    const float entry = k < STEPS - 1 ? -less_product(0.f, rows[min(k - step, -1) + STEPS - 1], mix) : 0.f;
+    b[k] = k < step ? entry : k == step ? pick(mix, warp) : 0.f;
+    growth = fmaf(b[k] * b[k], squares[k], growth);
+  }
+  const u32 negated = __ballot_sync(ALL_LANES, inverse > 0.f);
+  if (warp + lane == 0) shared().negated = negated;
+  shared().total[lane][PANEL + warp] = growth / (V_SCALE * V_SCALE);
+  const RowQuarter row(b);
+  sync_warps<CREW>();
+  row.store(shared().y, lane, warp);
+}
+
+// Those are warps that have nothing else to do, if there are any.
+DEVICE bool inverts() { return WARPS < 3 * CREW ? warp_id() < CREW : u32(warp_id() - 2 * CREW) < CREW; }
 
 // The first column that grows more than `allowed`. A pass ends there, but it covers at least one.
 DEVICE int pass_end(const Pass& pass, float allowed) {
@@ -1969,7 +2378,6 @@ DEVICE int pass_end(const Pass& pass, float allowed) {
 #pragma once
 #include "numbers.cuh"
 
-constexpr int STAGE = 8;  // rows that a column sheds before it goes on in fewer registers
 constexpr float NOTHING = 0x1p-100f;  // a squared norm that is far under the rounding of its column
 
 // Both zeros count as positive, because adding nothing may turn one into the other.
@@ -2051,13 +2459,27 @@ template <int SIDE> struct Column {
     offer<HEIGHT>(j + 1);
   }
 
-  // Takes the steps from j on, with ever fewer registers.
-  template <int HEIGHT> DEVICE void run(int j, int m, int steps) {
+  // Takes the steps from j on. After each STAGE rows that a column sheds, it goes on in fewer registers.
+  template <int HEIGHT, int STAGE> DEVICE void run(int j, int m, int steps) {
     ROLLED for (const int end = min(steps, m - HEIGHT + STAGE); j < end; ++j) step<HEIGHT>(j);
-    if constexpr (HEIGHT > STAGE) run<HEIGHT - STAGE>(j, m, steps);
+    if constexpr (HEIGHT > STAGE) run<HEIGHT - STAGE, STAGE>(j, m, steps);
   }
 
-  // Factors the m x n matrix that the threads hold in `x`, with zeros around it. The rows of H lie `pitch` apart.
+  // Factors the m x n matrix that the threads hold in `x`, with zeros around it. No square may overflow.
+  // Leaves H in `rows`, but for the scale of the part below the diagonal.
+  template <int STAGE> DEVICE Finished reflect_all(int m, int n) {
+    const int steps = min(m, n);
+    offer<SIDE>(0);
+    run<SIDE, STAGE>(0, m, steps);
+    if (steps < m)
+      UNROLL for (int i = 0; i < SIDE; ++i)
+        if (steps + i < m) desk.rows[steps + i][number] = x[i];
+    const Finished finished(desk.rows[number][number], own_below);
+    desk.rows[number][number] = finished.beta;
+    return finished;
+  }
+
+  // The same at any scale. The rows of H lie `pitch` apart.
   DEVICE void factor(int m, int n, float* h, i64 pitch, float* tau) {
     const int steps = min(m, n), height = number < n ? m : 0;
     u32 largest = 0;  // as bits, among which NaN sorts highest
@@ -2068,19 +2490,11 @@ template <int SIDE> struct Column {
     const float scale = all ? power_of_two(exponent) : not_a_number();
     UNROLL for (int i = 0; i < SIDE; ++i) x[i] *= scale;
 
-    offer<SIDE>(0);
-    run<SIDE>(0, m, steps);
-
-    auto& rows = desk.rows;
-    if (steps < m)
-      UNROLL for (int i = 0; i < SIDE; ++i)
-        if (steps + i < m) rows[steps + i][number] = x[i];
-    const Finished finished(rows[number][number], own_below);
+    const Finished finished = reflect_all<8>(m, n);
     const float undo = power_of_two(-exponent);
-    rows[number][number] = finished.beta;
     if (number < steps) tau[number] = finished.tau;
     h += number;
-    UNROLL for (int i = 0; i < SIDE; ++i) x[i] = rows[i][number] * (i > number ? finished.scale : undo);
+    UNROLL for (int i = 0; i < SIDE; ++i) x[i] = desk.rows[i][number] * (i > number ? finished.scale : undo);
     UNROLL for (int i = 0; i < SIDE; ++i, h = settled(h + pitch))
       if (i < height) *h = x[i];
   }
@@ -2088,22 +2502,18 @@ template <int SIDE> struct Column {
 """,
     'panel.cuh': r"""// Factors a task's own columns, from the diagonal down, in passes over their Gram matrix.
 //
-// A well-conditioned panel takes one pass. Otherwise the pass ends early, its reflectors are applied to the
-// other columns, and the next pass goes on from there. A pass of one column is plain Householder, so every
-// pass advances. Finished rows move out to `own.r`, and finished columns hold V_SCALE V.
+// A well-conditioned panel takes one pass. If it is even sound, it is published as in basis.cuh, and otherwise as V
+// and T. In an ill-conditioned panel the pass ends early, its reflectors are applied to the other columns, and the
+// next pass goes on from there. A pass of one column is plain Householder, so every pass advances. Finished rows move
+// out to `own.r`, and finished columns hold V_SCALE V.
 #pragma once
 #include "boost.cuh"
 #include "columns.cuh"
 #include "draft.cuh"
 #include "gram.cuh"
 #include "reflect.cuh"
+#include "reflectors.cuh"
 #include "separate.cuh"
-#include "triangle.cuh"
-
-constexpr u32 V_ONE = 0x6c00;  // V_SCALE as FP16
-static_assert(V_SCALE == 1 << ((V_ONE >> 10) - 15), "V_ONE must follow V_SCALE");
-
-template <bool SPLIT> constexpr u32 STORED_V = HAS_V | (SPLIT ? HAS_LO : 0);
 
 // After a barrier, the last warp publishes what all have stored.
 DEVICE void set_status(const Job& job, const Task& task, u32 bits) {
@@ -2111,10 +2521,16 @@ DEVICE void set_status(const Job& job, const Task& task, u32 bits) {
     set_bits_release(job.status + panel_index(job, task.matrix, task.member, task.block), bits);
 }
 
+// Which draft the pass offers, if any.
+DEVICE int draft_of(const Pass& pass) {
+  const int rounds = from_lane(shared().rounds, 0);
+  return DRAFTS && pass.is_whole() && rounds < MOST_DRAFTS ? rounds : NO_DRAFT;
+}
+
 // Leaves P^T P in `total`, and the top of P in `own.top`. The clerk has time here to take a ticket.
 template <bool SPLIT>
-DEVICE void gram_matrix(
-    const Block& c, const Job& job, const Task& task, u32 reach, Team& team, bool takes_ticket, int draft) {
+DEVICE void gram_matrix(const Block& c, const Job& job, const Task& task, u32 reach, Team& team, const Pass& pass) {
+  const bool takes_ticket = STAYS && is_clerk() && __all_sync(ALL_LANES, shared().care.lacks_ticket);
   const u32 ticket = takes_ticket ? take_ticket(job) : 0;
   if (task.in_diagonal_warp()) {
     const Tile seen = rounded<SPLIT>(c[0]);
@@ -2123,24 +2539,19 @@ DEVICE void gram_matrix(
   }
   store_partial<SPLIT>(reach, [&](int i, bool again, TileHalves& a, TileHalves& b) {
     a = b = to_halves<SPLIT>(c[i]);
-    if (draft != NO_DRAFT && !again) store_draft<SPLIT>(job, task, i, a);
+    if (STORED_AHEAD<SPLIT> && has_basis(job, pass) && !again) store_basis<SPLIT>(job, task, i, a);
   });
-  if (draft != NO_DRAFT) post_mark(job, task, draft, AWAITED);
+  if (const int draft = draft_of(pass); draft != NO_DRAFT) post_mark(job, task, draft, AWAITED);
   __syncthreads();
+  if (takes_ticket && lane_id() == 0) shared().care.lacks_ticket = false;
   if (takes_ticket) announce(job, ticket);
-  const int lowest = lowest_member(team.job, task.block), courier = warp_id() - FIRST_COURIER;
-  const bool carries_top = TEAMS && lowest < team.job.members - 1 && u32(courier) < CREW;
-  float* own_top = shared().own.top[0] + 8 * (32 * courier + lane_id());
-  Share x;
-  if (carries_top) ++team.tops_sent;
-  if (carries_top && task.has_diagonal()) load_floats(x, own_top), team.tops().post(x, task.member);
   if (warp_id() < CREW) {
+    Share x;
     sum_partials(x);
     team.sum(x, task.block);
     store_total(x);
   }
-  if (carries_top)  // The sender reads it back too, since the mail costs a bit.
-    team.tops().collect<1>(lowest, lowest + 1, [&](const Share& top) { store_floats(own_top, top); });
+  team.spread<PANEL>(shared().own.top, task.block);
   __syncthreads();
 }
 
@@ -2159,170 +2570,127 @@ DEVICE void allow_growth(const Pass& pass) {
   __syncwarp();
 }
 
-// Returns whether a draft is sound. A thread block with few warps gives them both jobs.
-template <bool INVERTS, bool WARY> DEVICE bool factor_gram(const Pass& pass) {
-  bool sound = true;
-  if (warp_id() < CREW)
-    sound = cholesky<INVERTS, WARY>(pass, true, WARY && may_separate(pass) ? pass.width - FEW_COLUMNS : 0);
-  if (warp_id() >= SERIAL_WARPS - CREW && warp_id() < SERIAL_WARPS) sound = lower_upper<INVERTS, WARY>(pass);
-  if (INVERTS) return __all_sync(ALL_LANES, __syncthreads_and(sound));
-  return __syncthreads(), false;
+// Returns the square of this thread's strain. A thread block with few warps gives them both jobs.
+template <bool WARY> DEVICE float solve(const Pass& pass) {
+  if (warp_id() < CREW) cholesky<WARY>(pass, true, WARY && may_separate(pass) ? pass.width - FEW_COLUMNS : 0);
+  return u32(warp_id() - (SERIAL_WARPS - CREW)) < CREW ? lower_upper<WARY>(pass) : 0.f;
 }
 
-// The chosen columns become those of P times the transpose of `y`. Of V, only the part below the diagonal is of use.
-template <bool SPLIT> DEVICE void combine_columns(Block& c, u32 reach, u32 chosen) {
-  const SquareRows u[2] = {load_rows<true, false>(shared().y, 0), load_rows<true, false>(shared().y, 1)};
-  bool done[4];
-  UNROLL for (int q = 0; q < 4; ++q) done[q] = chosen >> tile_column(q) & 1;
-  UNROLL for (int i = 0; i < TILES; ++i)
-    if (reach >> i & 1) {
-      constexpr int AT_ONCE = SPARE_REGISTERS < 96 ? 1 : 2;
-      const TileHalves p = to_halves<SPLIT>(c[i]);
-      UNROLL for (int top = 0; top < 2; top += AT_ONCE) {
-        u32 hi[4][AT_ONCE], lo[4][AT_ONCE];
-        UNROLL for (int k = 0; k < 4 * AT_ONCE; ++k) {
-          hi[k % 4][k / 4] = transpose_block(p.hi[k % 4][top + k / 4]);
-          if (SPLIT) lo[k % 4][k / 4] = transpose_block(p.lo[k % 4][top + k / 4]);
-        }
-        float4 d[2][AT_ONCE] = {};
-        add_products<LO>(d, u, hi);
-        if (SPLIT) add_products<HI>(d, u, lo);
-        add_products<HI>(d, u, hi);
-        UNROLL for (int k = 0; k < 4 * AT_ONCE; ++k) {
-          const int q = k % 4, r = 2 * (top + k / 4);
-          const float4 x = d[q / 2][k / 4];
-          if (done[q]) c[i].x[q][r] = q % 2 ? x.z : x.x, c[i].x[q][r + 1] = q % 2 ? x.w : x.y;
-        }
-      }
-    }
+// Returns whether the panel is sound.
+DEVICE bool factor_gram(const Job& job, const Task& task, const Pass& pass) {
+  // Looking out for a lost column saves time on a panel that must be separated, and costs some on any other.
+  const float strain = __all_sync(ALL_LANES, shared().care.wary) ? solve<true>(pass) : solve<false>(pass);
+  forget_addresses();
+  const float allowed = allowed_strain(job, task);
+  const bool fits = DRAFTS || shared().total[lane_id()][lane_id()] >= least_square(job, task);  // see boost_columns
+  const bool is_tame = __all_sync(ALL_LANES, __syncthreads_and(fits && strain <= allowed * allowed));
+  return is_tame && has_basis(job, pass) && has_sound_taus(job);
 }
 
-// Stores this warp's part of V^T V, and V itself: for the other tasks once it is `complete`, and for this one if
-// columns are left. The columns from `end` on are no reflectors, but they are finite, and T will be zero there.
-template <bool SPLIT>
-DEVICE void store_v(const Block& c, const Job& job, const Task& task, u32 reach, int end, bool complete) {
-  const u32 index = v_index(job, task.matrix, task.block);
-  const bool needed_here = PANEL * task.block + end < job.n && end < PANEL;
-  store_partial<SPLIT>(reach, [&](int i, bool again, TileHalves& below, TileHalves& v) {
-    v = below = to_halves<SPLIT>(c[i]);
-    if (i == 0 && task.in_diagonal_warp())
-      UNROLL for (int q = 0; q < 4; ++q)
-        UNROLL for (int s = 0; s < 2; ++s) {
-          const int gap = tile_column(q) - 16 * warp_id() - tile_row(2 * s);
-          const u32 mask = gap < 0 ? ~0u : gap == 0 ? 0xffff0000u : 0u;
-          v.lo[q][s] = below.lo[q][s] &= mask;
-          v.hi[q][s] = (below.hi[q][s] &= mask) | (u32(gap) < 2 ? V_ONE << 16 * gap : 0u);
-        }
-    if (again) return;
-    if (complete) store_tile(job.v_hi[index + task.tile(i)], v.hi);
-    if (complete && SPLIT) store_tile(job.v_lo[index + task.tile(i)], v.lo);
-    if (needed_here) store_tile(shared().v[0][i][warp_id()], v.hi);
-    if (needed_here && SPLIT) store_tile(shared().v[1][i][warp_id()], v.lo);
-  });
-}
-
-// Whether the panel had nothing below its diagonal to begin with. It then needs no more passes, however
-// ill-conditioned it is.
-DEVICE bool is_triangular(const Pass& pass) {
-  return pass.first == 0 && __all_sync(ALL_LANES, shared().total[lane_id()][lane_id()] == 0.f);
-}
-
-// The crew gives the new rows of R their signs and their true size, builds T, and publishes a complete panel.
-template <bool SPLIT> DEVICE void finish_pass(const Job& job, const Task& task, Team& team, const Pass& pass, int end) {
-  const int lane = lane_id(), row = 8 * warp_id() + (lane >> 2);
-  Share products;
-  sum_partials(products);
-  team.sum(products, task.block);
-  store_total(products);
-  sync_warps<CREW>();
-  const float tau = lane < end ? own_tau() : 0.f, restore = restoring_factor();
-  const u32 live = __ballot_sync(ALL_LANES, tau != 0.f);
-  // With nothing below the diagonal there is no reflection, as in LAPACK, so the row keeps its sign.
-  const u32 flips = (shared().negated ^ ~live) >> warp_id();
-  // Below the diagonal lies the F of separate.cuh.
-  const u32 fresh = (ALL_LANES << pass.first & ALL_LANES >> (PANEL - 1 - lane)) >> warp_id();
-  float* column = shared().own.r[warp_id()] + lane;
-  UNROLL for (int k = 0; k < PANEL; k += CREW)
-    column[PANEL * k] *= !(fresh >> k & 1) ? 1.f : flips >> k & 1 ? -restore : restore;
-  const bool complete = end == pass.width || is_triangular(pass);
-  if (complete && warp_id() == 2 && task.has_diagonal() && lane < pass.width)
-    job.tau[i64(task.matrix) * min(job.m, job.n) + PANEL * task.block + lane] = tau;
-  const RowQuarter t = triangle_row(row, tau);
-  if (end < PANEL) t.store(shared().own.t, row, lane & 3);
-  if (!complete) return;
-  const u32 index = panel_index(job, task.matrix, task.member, task.block);
-  t.store(job.t[index], row, lane & 3);
-  sync_warps<CREW>();
-  if (warp_id() == CREW - 1 && lane == 0)
-    set_bits_release(job.status + index, READY | (live ? LIVE : 0) | (end == pass.width ? STORED_V<SPLIT> : 0));
-}
-
-// Rows [first, last) of the columns from `end` on are part of R now.
-DEVICE void retire_rows(Tile& tile, int first, int last, int end) {
-  const float restore = restoring_factor();
-  UNROLL for (int q = 0; q < 4; ++q) {
-    float mine = from_lane(restore, tile_column(q));
-    UNROLL for (int r = 0; r < 4; ++r) {
-      int row = 16 * warp_id() + tile_row(r);
-      if (row < first || row >= last || tile_column(q) < max(end, row)) continue;
-      shared().own.r[row][tile_column(q)] = tile.x[q][r] * mine;
-      tile.x[q][r] = 0.f;
-    }
+// Stores what the other tasks still lack of a sound panel, and its tau.
+DEVICE void publish_basis(const Job& job, const Task& task, int draft) {
+  if (warp_id() >= SERIAL_WARPS) return;
+  const u32 negated = negated_rows();
+  if (warp_id() < CREW) {
+    const Piece piece = top_piece(negated);
+    if (draft != NO_DRAFT) post_answer(job, task, draft, piece);
+    const u32 index = v_index(job, task.matrix, task.block) + 2 * task.block;
+    if (task.has_diagonal()) store_top_piece(piece, warp_id(), job.v_hi + index, job.v_lo + index);
   }
+  if (warp_id() >= SERIAL_WARPS - CREW) {
+    const RowQuarter piece = kernel_piece<false>();
+    if (draft != NO_DRAFT) post_answer(job, task, draft, piece);
+    const u32 index = panel_index(job, task.matrix, task.member, task.block);
+    piece.store(*t_of<true>(job, index), lane_id(), warp_id() % CREW);
+    kernel_piece<true>(own_amends(negated)).store(*t_of<false>(job, index), lane_id(), warp_id() % CREW);
+  }
+  if (warp_id() == 0) store_tau(job, task, refined_reciprocal(inverse_tau()));
 }
 
-// Returns whether the next task's columns are on their way.
-template <bool SPLIT> DEVICE bool factor_panel(Block& c, const Job& job, const Task& task, Team& team) {
-  constexpr bool HURRIES = DRAFTS != 0;
+// Sums the Gram matrix until no column is faint. The panel is then offered as a draft, if it can be.
+template <bool SPLIT> DEVICE void begin_pass(Block& c, const Job& job, Task& task, Team& team, const Pass& pass) {
+  Boosted boosted;
+  u32 reach;
+  ROLLED do {
+    task.forget();
+    reach = task.reach(job, task.block);
+    gram_matrix<SPLIT>(c, job, task, reach, team, pass);
+    boosted = boost_columns(c, job, task, reach, pass);
+  } while (boosted == Boosted::SUM_AGAIN);
+  if (STORED_AHEAD<SPLIT> && boosted == Boosted::ENTERED && has_basis(job, pass))
+    store_basis<SPLIT>(c, job, task, reach);
+  if (const int draft = draft_of(pass); draft != NO_DRAFT)
+    set_status(job, task, HAS_DRAFT << draft | (SPLIT ? HAS_LO : 0));
+}
+
+// Publishes Y and M. V is made only for H.
+template <bool SPLIT> DEVICE void end_sound_panel(Block& c, const Job& job, const Task& task) {
+  if (!STORED_AHEAD<SPLIT>) store_basis<SPLIT>(c, job, task, task.reach(job, task.block + 1));
+  publish_basis(job, task, draft_of({0, PANEL}));
+  if (inverts()) invert_upper();
+  __syncthreads();
+  forget_addresses();
+  set_status(job, task, READY | LIVE | STORED_V<SPLIT>);
+  if (warp_id() < CREW) finish_rows(0, shared().negated), sync_warps<CREW>();
+  combine_columns<SPLIT>(c, task.reach(job, task.block), ALL_LANES);
+}
+
+// Makes V and T for as many columns as the growth allows, or else separates them. Returns whether the panel is done.
+template <bool SPLIT>
+DEVICE bool end_pass(Block& c, const Job& job, const Task& task, Team& team, Pass& pass, bool sound) {
+  const int draft = draft_of(pass);
+  if (draft != NO_DRAFT && !sound) post_mark(job, task, draft, REFUSED);
+  if (inverts()) invert_upper();
+  if (warp_id() == SERIAL_WARPS - 1) allow_growth(pass);
+  __syncthreads();
+  forget_addresses();
+  const int end = pass_end(pass, shared().care.pass_growth);
+  if (draft != NO_DRAFT && sound) {
+    if (end < PANEL) post_mark(job, task, draft, REFUSED);
+    else if (warp_id() < CREW) post_answer(job, task, draft, top_piece(negated_rows()));
+    else if (warp_id() < SERIAL_WARPS) post_answer(job, task, draft, kernel_piece<false>());
+    __syncthreads();
+  }
+  if (falls_short(pass, end)) return separate(c, job, task, pass), false;
+  const u32 reach = task.reach(job, task.block);
+  combine_columns<SPLIT>(c, reach, ALL_LANES >> (PANEL - end) & ALL_LANES << pass.first);
+  forget_addresses();
+  store_v<SPLIT>(c, job, task, reach, end, end == pass.width);
+  __syncthreads();
+  forget_addresses();
+  if (warp_id() < CREW) finish_pass<SPLIT>(job, task, team, pass, end);
+  else if (EAGER && end == pass.width) set_status(job, task, STORED_V<SPLIT>);
+  if (end == PANEL || PANEL * task.block + end == job.n) {
+    if (EAGER) __syncthreads();  // stores would delay T
+    return true;
+  }
+  __syncthreads();
+  forget_addresses();
+  const int last = is_triangular(pass) ? pass.width : end;
+  reflect<SPLIT>(c, {task.block, 0, reach}, team, Part{pass.first, end});
+  if (task.in_diagonal_warp()) retire_rows(c[0], pass.first, last, end);
+  pass.first = last;
+  if (STAYS && last == pass.width) __syncthreads();
+  return last == pass.width;
+}
+
+// In a thread block that STAYS, this takes the next ticket, and leaves `v` free for that task's columns.
+template <bool SPLIT> DEVICE void factor_panel(Block& c, const Job& job, Task& task, Team& team) {
   Pass pass = {0, min(PANEL, min(job.m, job.n) - PANEL * task.block)};
-  bool takes_ticket = STAYS, staged = false;
-  ROLLED while (pass.first < pass.width) {
+  ROLLED for (bool done = false; !done;) {
+    begin_pass<SPLIT>(c, job, task, team, pass);
+    task.forget();
+    const bool sound = factor_gram(job, task, pass);
     forget_addresses();
-    u32 reach = task.reach(job, task.block);
-    const int rounds = from_lane(shared().rounds, 0);
-    int draft = HURRIES && pass.width - pass.first == PANEL && rounds < MOST_DRAFTS ? rounds : NO_DRAFT;
-    gram_matrix<SPLIT>(c, job, task, reach, team, takes_ticket, draft);
-    takes_ticket = false;
-    if (boost_faint_columns(c, task, reach, pass)) continue;
-    if (__any_sync(ALL_LANES, HURRIES && restoring_factor() == 0.f)) draft = NO_DRAFT;  // a draft has no stand-ins
-    if (warp_id() == SERIAL_WARPS - 1) allow_growth(pass);
-    if (draft != NO_DRAFT) set_status(job, task, HAS_DRAFT << draft | (SPLIT ? HAS_LO : 0));
-    forget_addresses();
-    // Looking out for a lost column saves time on a panel that must be separated, and costs some on any other.
-    const bool wary = __all_sync(ALL_LANES, shared().care.wary);
-    const bool sound = draft == NO_DRAFT ? factor_gram<false, HURRIES>(pass)
-                       : wary            ? factor_gram<HURRIES, HURRIES>(pass)
-                                         : factor_gram<HURRIES, false>(pass);
-    forget_addresses();
-    const int end = pass_end(pass, shared().care.pass_growth);
-    if (sound && end == PANEL) answer(job, task, draft);
-    else if (draft != NO_DRAFT) post_mark(job, task, draft, REFUSED);
-    if (falls_short(pass, end)) {
-      separate(c, job, task, pass);
-      continue;
+    if ((done = sound && !job.needs_v)) end_sound_panel<SPLIT>(c, job, task);
+    else if ((done = end_pass<SPLIT>(c, job, task, team, pass, sound))) {
+      forget_addresses();
+      const u32 reach = task.reach(job, task.block);
+      UNROLL for (int i = 0; i < TILES; ++i)
+        if (reach >> i & 1) c[i] = rounded<SPLIT>(c[i]);  // T belongs to V as it was rounded
     }
-    reach = task.reach(job, task.block);  // no register is free to keep it across factor_gram
-    combine_columns<SPLIT>(c, reach, ALL_LANES >> (PANEL - end) & ALL_LANES << pass.first);
-    forget_addresses();
-    store_v<SPLIT>(c, job, task, reach, end, end == pass.width);
-    __syncthreads();
-    forget_addresses();
-    if (warp_id() < CREW) finish_pass<SPLIT>(job, task, team, pass, end);
-    else if (EAGER && end == pass.width) set_status(job, task, STORED_V<SPLIT>);
-    if (end == PANEL || PANEL * task.block + end == job.n) {
-      if (STAYS) stage_columns(job, WARPS > CREW ? CREW : 0), staged = true;
-      if (EAGER) __syncthreads();  // stores would delay T
-      break;
-    }
-    __syncthreads();
-    forget_addresses();
-    const int last = is_triangular(pass) ? pass.width : end;
-    reflect<SPLIT>(c, {task.block, 0, reach}, team, Part{pass.first, end});
-    if (task.in_diagonal_warp()) retire_rows(c[0], pass.first, last, end);
-    pass.first = last;
   }
   if (from_lane(shared().rounds, 0)) undo_separation(pass.width);
-  return staged;
 }
 """,
     'reflect.cuh': r"""// Applies a panel's reflectors to a task's columns C, in compact WY form: C -= V T^T (V^T C).
@@ -2389,10 +2757,11 @@ template <bool SPLIT> DEVICE void store_y(const Share& x, float scale) {
   }
 }
 
-// C^T += Y^T V^T, times `scale` if they are split. Calls refill(i) once tile i of V is free.
+// C += V Z, where Z is in `y`. Calls refill(i) once tile i of V is free.
 template <bool SPLIT, class Refill>
-DEVICE void update(Block& c, const uint4* rows, u32 reach, float scale, Refill refill) {
+DEVICE void update(Block& c, const uint4* rows, u32 reach, Refill refill) {
   constexpr int AT_ONCE = HALVES_AT_ONCE<SPLIT>;
+  constexpr float scale = 1 / Z_SCALE;
   UNROLL for (int first = 0; first < 2; first += AT_ONCE) {
     SquareRows y[AT_ONCE];
     UNROLL for (int p = 0; p < AT_ONCE; ++p) y[p] = load_rows<SPLIT, true>(shared().y, first + p);
@@ -2416,15 +2785,13 @@ DEVICE void update(Block& c, const uint4* rows, u32 reach, float scale, Refill r
 
 constexpr float QUIET = V_SCALE;  // rounding noise has smaller products with the reflectors
 
-// Multiplies by the panel's Q^T, or by its Q to go BACKWARD. Going forward, members leave as the panels pass them.
-// All warps call meanwhile() before the crew sums W. If T is `late`, four of them must then bring it and meet the crew.
-// Returns whether the columns are not split, and were all but left alone.
-template <bool SPLIT, bool BACKWARD = false, class Extent = Whole, class Refill = Nothing, class Meanwhile = Nothing>
-DEVICE bool reflect(
-    Block& c, const Reflectors& v, Team& team, Extent extent = {}, Refill refill = {}, Meanwhile meanwhile = {},
+// Leaves in `y` the Z that multiplies by the panel's Q^T, or by its Q to go BACKWARD. Going forward, members leave as
+// the panels pass them. All warps call meanwhile() before the crew sums W. If T is `late`, four of them must then bring
+// it and meet the crew. Returns whether W is quiet: zero if the columns are split, and otherwise all but zero.
+template <bool SPLIT, bool BACKWARD, class Extent, class Meanwhile = Nothing>
+DEVICE bool find_z(
+    const Block& c, const uint4* rows, const Reflectors& v, Team& team, Extent extent, Meanwhile meanwhile = {},
     bool late = false) {
-  if (SPLIT) forget_addresses();
-  const uint4* rows = pinned(own_rows(SPLIT ? 0 : v.side));
   project<SPLIT>(c, rows, v.reach);
   __syncthreads();
   meanwhile();
@@ -2437,11 +2804,139 @@ DEVICE bool reflect(
     if (late) sync_warps<2 * CREW>();
     UNROLL for (int i = 0; i < 8; ++i) quiet &= fabsf(w[i]) <= (SPLIT ? 0.f : QUIET);
     multiply<!BACKWARD>(shared().t[v.side], w, 1 / V_SCALE);
-    store_y<SPLIT>(w, -1 / (SPLIT ? T_SCALE : T_SCALE * V_SCALE));
+    store_y<SPLIT>(w, -(SPLIT ? Z_SCALE : 1.f) / (T_SCALE * V_SCALE));
   }
-  quiet = __all_sync(ALL_LANES, __syncthreads_and(quiet));
-  update<SPLIT>(c, rows, SPLIT && quiet ? 0 : v.reach, 1 / V_SCALE, refill);  // W is zero far from a band
-  return !SPLIT && quiet;
+  return __all_sync(ALL_LANES, __syncthreads_and(quiet));
+}
+
+template <bool SPLIT> DEVICE const uint4* rows_of(const Reflectors& v) {
+  if (SPLIT) forget_addresses();
+  return pinned(own_rows(SPLIT ? 0 : v.side));
+}
+
+template <bool SPLIT, bool BACKWARD = false, class Extent = Whole, class Refill = Nothing>
+DEVICE void reflect(Block& c, const Reflectors& v, Team& team, Extent extent = {}, Refill refill = {}) {
+  const uint4* rows = rows_of<SPLIT>(v);
+  const bool quiet = find_z<SPLIT, BACKWARD>(c, rows, v, team, extent);
+  update<SPLIT>(c, rows, SPLIT && quiet ? 0 : v.reach, refill);
+}
+""",
+    'reflectors.cuh': r"""// Turns a pass's columns into reflectors V, and makes their T, once gram.cuh has left R and U^-1.
+#pragma once
+#include "boost.cuh"
+#include "team.cuh"
+#include "triangle.cuh"
+
+constexpr u32 V_ONE = 0x6c00;  // V_SCALE as FP16
+static_assert(V_SCALE == 1 << ((V_ONE >> 10) - 15), "V_ONE must follow V_SCALE");
+
+template <bool SPLIT> constexpr u32 STORED_V = HAS_V | (SPLIT ? HAS_LO : 0);
+
+// The chosen columns become those of P times the transpose of `y`. Of V, only the part below the diagonal is of use.
+template <bool SPLIT> DEVICE void combine_columns(Block& c, u32 reach, u32 chosen) {
+  const SquareRows u[2] = {load_rows<true, false>(shared().y, 0), load_rows<true, false>(shared().y, 1)};
+  bool done[4];
+  UNROLL for (int q = 0; q < 4; ++q) done[q] = chosen >> tile_column(q) & 1;
+  UNROLL for (int i = 0; i < TILES; ++i)
+    if (reach >> i & 1) {
+      constexpr int AT_ONCE = SPARE_REGISTERS < 96 ? 1 : 2;
+      const TileHalves p = to_halves<SPLIT>(c[i]);
+      UNROLL for (int top = 0; top < 2; top += AT_ONCE) {
+        u32 hi[4][AT_ONCE], lo[4][AT_ONCE];
+        UNROLL for (int k = 0; k < 4 * AT_ONCE; ++k) {
+          hi[k % 4][k / 4] = transpose_block(p.hi[k % 4][top + k / 4]);
+          if (SPLIT) lo[k % 4][k / 4] = transpose_block(p.lo[k % 4][top + k / 4]);
+        }
+        float4 d[2][AT_ONCE] = {};
+        add_products<LO>(d, u, hi);
+        if (SPLIT) add_products<HI>(d, u, lo);
+        add_products<HI>(d, u, hi);
+        UNROLL for (int k = 0; k < 4 * AT_ONCE; ++k) {
+          const int q = k % 4, r = 2 * (top + k / 4);
+          const float4 x = d[q / 2][k / 4];
+          if (done[q]) c[i].x[q][r] = q % 2 ? x.z : x.x, c[i].x[q][r + 1] = q % 2 ? x.w : x.y;
+        }
+      }
+    }
+}
+
+// Stores this warp's part of V^T V, and V itself: for the other tasks once it is `complete`, and for this one if
+// columns are left. The columns from `end` on are no reflectors, but they are finite, and T will be zero there.
+template <bool SPLIT>
+DEVICE void store_v(const Block& c, const Job& job, const Task& task, u32 reach, int end, bool complete) {
+  const u32 index = v_index(job, task.matrix, task.block);
+  const bool needed_here = PANEL * task.block + end < job.n && end < PANEL;
+  store_partial<SPLIT>(reach, [&](int i, bool again, TileHalves& below, TileHalves& v) {
+    v = below = to_halves<SPLIT>(c[i]);
+    if (i == 0 && task.in_diagonal_warp())
+      UNROLL for (int q = 0; q < 4; ++q)
+        UNROLL for (int s = 0; s < 2; ++s) {
+          const int gap = tile_column(q) - 16 * warp_id() - tile_row(2 * s);
+          const u32 mask = gap < 0 ? ~0u : gap == 0 ? 0xffff0000u : 0u;
+          v.lo[q][s] = below.lo[q][s] &= mask;
+          v.hi[q][s] = (below.hi[q][s] &= mask) | (u32(gap) < 2 ? V_ONE << 16 * gap : 0u);
+        }
+    if (again) return;
+    if (complete) store_tile(job.v_hi[index + task.tile(i)], v.hi);
+    if (complete && (SPLIT || (i == 0 && task.in_diagonal_warp()))) store_tile(job.v_lo[index + task.tile(i)], v.lo);
+    if (needed_here) store_tile(shared().v[0][i][warp_id()], v.hi);
+    if (needed_here && SPLIT) store_tile(shared().v[1][i][warp_id()], v.lo);
+  });
+}
+
+// Whether the panel had nothing below its diagonal to begin with. It then needs no more passes, however
+// ill-conditioned it is.
+DEVICE bool is_triangular(const Pass& pass) {
+  return pass.first == 0 && __all_sync(ALL_LANES, shared().total[lane_id()][lane_id()] == 0.f);
+}
+
+// The crew gives the new rows of R their signs and their true size. Below the diagonal lies the F of separate.cuh.
+DEVICE void finish_rows(int first, u32 negated) {
+  const float restore = restoring_factor();
+  const u32 fresh = (ALL_LANES << first & ALL_LANES >> (PANEL - 1 - lane_id())) >> warp_id();
+  const u32 flips = negated >> warp_id();
+  float* column = shared().own.r[warp_id()] + lane_id();
+  UNROLL for (int k = 0; k < PANEL; k += CREW)
+    column[PANEL * k] *= !(fresh >> k & 1) ? 1.f : flips >> k & 1 ? -restore : restore;
+}
+
+// The crew finishes the new rows of R, builds T, and publishes a complete panel.
+template <bool SPLIT> DEVICE void finish_pass(const Job& job, const Task& task, Team& team, const Pass& pass, int end) {
+  const int lane = lane_id(), row = 8 * warp_id() + (lane >> 2);
+  Share products;
+  sum_partials(products);
+  team.sum(products, task.block);
+  store_total(products);
+  sync_warps<CREW>();
+  const float tau = lane < end ? own_tau() : 0.f;
+  const u32 live = __ballot_sync(ALL_LANES, tau != 0.f);
+  // With nothing below the diagonal there is no reflection, as in LAPACK, so the row keeps its sign.
+  finish_rows(pass.first, shared().negated ^ ~live);
+  const bool complete = end == pass.width || is_triangular(pass);
+  if (complete && warp_id() == 2) store_tau(job, task, tau);
+  const RowQuarter t = triangle_row(row, tau);
+  if (end < PANEL) t.store(shared().own.t, row, lane & 3);
+  if (!complete) return;
+  const u32 index = panel_index(job, task.matrix, task.member, task.block);
+  t.store(*t_of<false>(job, index), row, lane & 3), t.store(*t_of<true>(job, index), row, lane & 3);
+  sync_warps<CREW>();
+  const u32 news = (live ? LIVE : 0) | (end == pass.width ? STORED_V<SPLIT> : 0);
+  if (warp_id() == CREW - 1 && lane == 0)
+    set_bits_release(job.status + index, READY | news | (STAYS && shared().rounds ? SEPARATED : 0));
+}
+
+// Rows [first, last) of the columns from `end` on are part of R now.
+DEVICE void retire_rows(Tile& tile, int first, int last, int end) {
+  const float restore = restoring_factor();
+  UNROLL for (int q = 0; q < 4; ++q) {
+    float mine = from_lane(restore, tile_column(q));
+    UNROLL for (int r = 0; r < 4; ++r) {
+      int row = 16 * warp_id() + tile_row(r);
+      if (row < first || row >= last || tile_column(q) < max(end, row)) continue;
+      shared().own.r[row][tile_column(q)] = tile.x[q][r] * mine;
+      tile.x[q][r] = 0.f;
+    }
+  }
 }
 """,
     'separate.cuh': r"""// Each column that depends on its neighbours would end a pass. So an ill-conditioned panel P is separated first, by
@@ -2474,13 +2969,14 @@ DEVICE bool may_separate(const Pass& pass) {
   const int rounds = shared().rounds;
   const float corner = shared().own.top[0][0];
   const bool flat = pass.first == 0 && shared().total[0][0] < (1 + 2 * SHIFT) * corner * corner;
-  return __all_sync(ALL_LANES, rounds ? rounds < MOST_ROUNDS && shared().separated_at == pass.first : !flat);
+  const bool goes_on = (rounds < MOST_ROUNDS) & (shared().separated_at == pass.first);
+  return rounds ? goes_on : !flat;
 }
 
 // Whether the panel had better be separated than have a pass end here. A round costs about as much as a pass, and
 // mends all columns at once. It cannot help a column that is clear of the earlier ones already.
 DEVICE bool falls_short(const Pass& pass, int end) {
-  if (pass.width - end <= FEW_COLUMNS || !may_separate(pass)) return false;
+  if (pass.width - end <= FEW_COLUMNS || __all_sync(ALL_LANES, !may_separate(pass))) return false;
   const float pivot = shared().own.r[end][end], growth = shared().total[end][PANEL];
   return __all_sync(ALL_LANES, !(pivot * pivot > CLEAR * shared().total[end][end] && growth >= 0.f));
 }
@@ -2575,10 +3071,10 @@ DEVICE void separate(Block& c, const Job& job, const Task& task, const Pass& pas
     __syncthreads();
     if (warp_id() == 0) shared().total[lane][lane] *= 1 + SHIFT;
     __syncthreads();
-    if (warp_id() < CREW) cholesky<false, DRAFTS != 0>(pass, false, 0);
+    if (warp_id() < CREW) cholesky<true>(pass, false, 0);
   }
-  __syncthreads();
   UNROLL for (int k = 0; k < 4 * TILES; ++k) staged_row(k / 4, k % 4) = copied(row_of(c[k / 4], k % 4));
+  __syncthreads();
   plan_round(pass, job.m - first);
   divide_rows(task, first, job.m);
   __syncthreads();
@@ -2598,214 +3094,6 @@ OUT_OF_LINE void undo_separation(int width) {
   __syncthreads();
 }
 """,
-    'shortcut.cpp': r"""// A Python extension that makes a whole call from a plan: it checks the input, allocates and launches.
-// DEVICE_TYPE is kCUDA, or kCPU for the tests.
-#include <Python.h>
-
-#include <ATen/core/TensorBase.h>
-#include <c10/core/DeviceGuard.h>
-
-#include <algorithm>
-#include <span>
-
-// From torch/csrc/autograd/python_variable.h, which would make this file take nine times as long to compile.
-extern PyObject* THPVariableClass;
-PyObject* THPVariable_Wrap(const at::TensorBase&);
-[[gnu::weak]] PyObject* THPVariable_Wrap(at::TensorBase&&);
-
-namespace {
-
-// The driver's CUlaunchAttribute for a programmatic dependent launch: the kernel may start before the one ahead of
-// it has ended, and waits for that itself.
-constexpr struct {
-  int number = 6;
-  alignas(8) int value[16] = {1};
-} EARLY_START;
-
-// The driver's CUlaunchConfig.
-struct LaunchConfig {
-  unsigned grid[3], block[3], shared_bytes;
-  void* queue;
-  const void* attributes;
-  unsigned attribute_count;
-};
-
-constexpr int MOST_STEPS = 2, MOST_WORDS = 28;
-
-// One launch. To each word of the kernel's argument the call adds a base, by its number in call.py.
-struct Step {
-  int (*launch)(const LaunchConfig*, void* function, void** arguments, void** extra);
-  void* function;
-  unsigned blocks, threads, shared_bytes, starts_early, words;
-  unsigned char bases[MOST_WORDS];
-  unsigned long long job[MOST_WORDS];
-};
-
-// The call for one shape on one device. shortcut.py fills it in.
-struct Plan {
-  long long batch, m, n, pitch, scratch_bytes;
-  int device, is_only_device, step_count;
-  Step steps[MOST_STEPS];
-};
-
-PyObject* impl_name;
-
-// Null unless this is a plain, dense tensor of FP32 matrices, in memory that torch allocated.
-const c10::TensorImpl* matrices_of(PyObject* object) {
-  if (reinterpret_cast<PyObject*>(Py_TYPE(object)) != THPVariableClass) return nullptr;
-  PyObject* address = PyObject_GetAttr(object, impl_name);
-  if (!address) return PyErr_Clear(), nullptr;
-  const auto* a = static_cast<const c10::TensorImpl*>(PyLong_AsVoidPtr(address));
-  Py_DECREF(address);
-  const bool plain = a->layout() == c10::kStrided && a->has_storage() && !a->is_nested() && !a->is_neg();
-  return plain && a->storage().allocator() && a->dtype().Match<float>() && a->dim() == 3 ? a : nullptr;
-}
-
-const Plan* plan_for(const c10::TensorImpl& a, std::span<const Plan> plans) {
-  if (a.device().type() != c10::DEVICE_TYPE) return nullptr;
-  for (const Plan& plan : plans)
-    if (a.sizes().equals({plan.batch, plan.m, plan.n}) && plan.device == a.device().index()) return &plan;
-  return nullptr;
-}
-
-// Returns whether the driver took it. The allocator knows the order of the queue, so the scratch memory may be
-// given back as soon as the kernels are queued.
-bool enqueue(const Plan& plan, const c10::TensorImpl& a, const float* h, const float* tau) {
-  const c10::DataPtr scratch = plan.scratch_bytes ? a.storage().allocator()->allocate(plan.scratch_bytes) : c10::DataPtr();
-  const auto strides = a.strides();
-  const int64_t bases[] = {0, intptr_t(a.data()), intptr_t(h), intptr_t(tau), intptr_t(scratch.get()),
-                           strides[0], strides[1], strides[2]};
-  PyThreadState* thread = PyEval_SaveThread();  // the driver waits if the queue is full
-  const bool taken = std::all_of(plan.steps, plan.steps + plan.step_count, [&](const Step& step) {
-    unsigned long long job[MOST_WORDS];
-    for (unsigned i = 0; i < step.words; ++i) job[i] = step.job[i] + bases[step.bases[i]];
-    const LaunchConfig config = {{step.blocks, 1, 1}, {step.threads, 1, 1}, step.shared_bytes,
-                                 nullptr, &EARLY_START, step.starts_early};
-    void* arguments[] = {job};
-    return step.launch(&config, step.function, arguments, nullptr) == 0;
-  });
-  PyEval_RestoreThread(thread);
-  return taken;
-}
-
-// Moving spares a round of reference counting, where torch is new enough to allow it.
-PyObject* wrap(at::TensorBase&& tensor) {
-  PyObject* (*by_moving)(at::TensorBase&&) = THPVariable_Wrap;
-  return by_moving ? by_moving(std::move(tensor)) : THPVariable_Wrap(tensor);
-}
-
-PyObject* pair_of(at::TensorBase&& h, at::TensorBase&& tau) {
-  PyObject *first = wrap(std::move(h)), *second = first ? wrap(std::move(tau)) : nullptr;
-  PyObject* pair = second ? PyTuple_Pack(2, first, second) : nullptr;
-  Py_XDECREF(first);
-  Py_XDECREF(second);
-  return pair;
-}
-
-at::TensorBase tensor_in(c10::Storage storage, int64_t offset, c10::IntArrayRef sizes, c10::IntArrayRef strides) {
-  const c10::DispatchKeySet keys(c10::computeDispatchKey(c10::kFloat, c10::kStrided, storage.device()));
-  const auto type = caffe2::TypeMeta::Make<float>();
-  auto tensor = at::detail::make_tensor_base<c10::TensorImpl>(std::move(storage), keys, type);
-  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, offset);
-  return tensor;
-}
-
-// H and tau lie in one allocation, because a second would make the host slower than the smallest kernel.
-PyObject* factor(const c10::TensorImpl& a, const Plan& plan) {
-  const int64_t batch = plan.batch, each = plan.m * plan.pitch, steps = std::min(plan.m, plan.n);
-  const c10::OptionalDeviceGuard guard(plan.is_only_device ? std::nullopt : std::optional(a.device()));
-  c10::Storage storage({}, sizeof(float) * batch * (each + steps), a.storage().allocator(), true);
-  float* out = static_cast<float*>(storage.mutable_data());
-  if (!enqueue(plan, a, out, out + batch * each)) Py_RETURN_NONE;
-  at::TensorBase h = tensor_in(storage, 0, {batch, plan.m, plan.n}, {each, plan.pitch, 1});
-  return pair_of(std::move(h), tensor_in(std::move(storage), batch * each, {batch, steps}, {steps, 1}));
-}
-
-// (H, tau), or None to leave the call to Python, which also reports whatever went wrong.
-PyObject* geqrf(PyObject* table, PyObject* object) {
-  const std::span plans(reinterpret_cast<const Plan*>(PyBytes_AS_STRING(table)), Py_SIZE(table) / sizeof(Plan));
-  try {
-    if (const c10::TensorImpl* a = matrices_of(object))
-      if (const Plan* plan = plan_for(*a, plans)) return factor(*a, *plan);
-  } catch (const std::exception&) {
-    PyErr_Clear();
-  }
-  Py_RETURN_NONE;
-}
-
-// The function `geqrf` for these plans, which come as bytes.
-PyObject* bind(PyObject*, PyObject* table) {
-  static PyMethodDef method = {"geqrf", geqrf, METH_O};
-  return PyBytes_Size(table) < 0 ? nullptr : PyCFunction_New(&method, table);
-}
-
-}  // namespace
-
-PyMODINIT_FUNC PyInit_batched_qr_shortcut() {
-  static PyMethodDef methods[] = {{"bind", bind, METH_O}, {}};
-  static PyModuleDef module = {PyModuleDef_HEAD_INIT, "batched_qr_shortcut", nullptr, -1, methods};
-  impl_name = PyUnicode_InternFromString("_cdata");
-  return impl_name ? PyModule_Create(&module) : nullptr;
-}
-""",
-    'signals.cuh': r"""// Named barriers, bulk copies to shared memory, and where that memory begins.
-#pragma once
-#include "ptx.cuh"
-
-#ifndef BULK
-#define BULK (__CUDA_ARCH__ >= 900)  // whether there is a copy engine; `Signal` needs it
-#endif
-
-// From sm_90 on, the address of shared memory holds the thread block's rank in its cluster. Reading that is slow, and
-// keeping it takes a register. With no cluster the address is a constant, which a kernel must check as it begins.
-constexpr u32 SHARED_START = __CUDA_ARCH__ >= 900 ? 1024 : 0;
-template <class T> DEVICE T& fixed_shared_memory() {
-  return SHARED_START ? *static_cast<T*>(__cvta_shared_to_generic(SHARED_START)) : shared_memory<T>();
-}
-
-DEVICE void check_shared_start() {
-  if (SHARED_START && shared_address(&shared_memory<char>()) != SHARED_START) __trap();
-}
-
-// A named barrier, from 1 to 15, for a number of warps. Those that only `pass` it do not wait.
-DEVICE void meet_at(int barrier, int warps) {
-  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory");
-}
-
-DEVICE void pass_at(int barrier, int warps) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory");
-}
-
-// An mbarrier. A round ends when all its warps have arrived, and their copies have landed.
-struct Signal {
-  u64 state;
-
-  DEVICE void expect(int warps) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(warps) : "memory");
-  }
-
-  // Only the lowest bit of `round` counts.
-  DEVICE void await(u32 round) {
-    asm volatile("{.reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra.uni again;}"
-                 ::"r"(shared_address(this)), "r"(round & 1) : "memory");
-  }
-
-  // A warp starts a copy to shared memory. It then calls `arrive_after` with the bytes of all its copies.
-  DEVICE void fetch(void* to, const void* from, int bytes) {
-    asm volatile("{.reg .pred p; elect.sync _|p, -1;"
-                 "@p cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];}"
-                 ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(this)) : "memory");
-  }
-
-  DEVICE void arrive_after(int bytes) {
-    asm volatile("{.reg .pred p; elect.sync _|p, -1; @p mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;}"
-                 ::"r"(shared_address(this)), "r"(bytes) : "memory");
-  }
-};
-
-// Between an acquiring load and a `fetch` of what it announced.
-DEVICE void order_fetches() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
-""",
     'task.cuh': r"""// A task is one block of 32 columns of one matrix, kept in registers from its load to its store.
 // When the rows outnumber one thread block's registers, a team of thread blocks shares the task.
 // WARPS, TILES (of 16 rows, per warp), RESIDENT (thread blocks per SM), TEAMS, STAYS and DRAFTS come from the launcher.
@@ -2824,10 +3112,11 @@ static_assert(WARPS >= CREW && SPAN % 2 == 0, "a member holds a crew, and whole 
 // Powers of two that keep both halves of each operand within FP16's normal range.
 constexpr int NORM_EXPONENT = 12;  // every column's 2-norm starts just under 2^12
 constexpr float V_SCALE = 4096.f;  // |v| <= 1
-constexpr float T_SCALE = 1024.f;  // |t| <= 33
+constexpr float T_SCALE = 4.f;     // see basis.cuh
+constexpr float Z_SCALE = 256.f;   // of what V is multiplied by in an update, when that is split
 
 // What a panel says of itself. V is stored before T, and READY is for both. Draft k has HAS_DRAFT << k.
-constexpr u32 READY = 1, LIVE = 2, HAS_LO = 4, HAS_V = 8, HAS_DRAFT = 16;
+constexpr u32 READY = 1, LIVE = 2, HAS_LO = 4, HAS_V = 8, SEPARATED = 16, HAS_DRAFT = 32;
 
 // Whether a task starts on the panel just before its own as soon as that has V, while T is still being worked out.
 constexpr bool EAGER = WARPS >= 2 * CREW && !STAYS;
@@ -2838,7 +3127,7 @@ struct Job {
   float* tau;
   StoredTile* v_hi;
   StoredTile* v_lo;
-  StoredSquare* t;
+  StoredSquare* t;  // see t_of
   uint4* answers;  // see draft.cuh
   // The next four start as zeros.
   u32* status;  // [matrix][member][block]
@@ -2852,27 +3141,44 @@ struct Job {
   int tiles, blocks, panels, v_tiles;  // in one matrix
   int vacant;  // tiles that a team's first member lacks
   float fp16_limit, drop_limit, growth_budget;  // see columns.cuh
+  int drafts;  // see earlier.cuh
+  int first_short, needs_v;  // see basis.cuh, as for the next two
+  float strain, short_strain;
+  int border;  // see border_of
 };
+
+// A panel with only a few more rows than columns is ill-conditioned, and so slow that it shows in a small matrix. The
+// launcher avoids that by giving A a border: the kernel then factors diag(I, A), and leaves the border out of H and tau.
+// `m` and `n` count the border, which is one tile wide or none.
+constexpr bool MAY_HAVE_BORDER = !STAYS && !TEAMS;
+DEVICE int border_of(const Job& job) { return MAY_HAVE_BORDER ? job.border : 0; }
 
 // What the warps of gram.cuh tell each other. Where Cholesky has warps of its own, they may run far ahead.
 constexpr int STEPS = PANEL / CREW, SERIAL_WARPS = WARPS < 2 * CREW ? CREW : 2 * CREW;
 struct Board {
-  struct Step {  // four rows of each, as [column][row]; those of R belong to the step before
-    float gram[PANEL][CREW], top[PANEL][CREW], r_before[PANEL][CREW];
-    float unit[DRAFTS ? 2 * PANEL : 1][CREW];  // what Cholesky, and LU, have made of I
+  struct Step {  // four rows of each, as [column][row]; those `before` belong to the step before
+    union {
+      float gram[PANEL][CREW];
+      float kernel[CREW][PANEL];  // see kernel_entry
+    };
+    float top[PANEL][CREW], r_before[PANEL][CREW];
+    float pivots_before[12], upper_before[12];  // the pivot blocks of R and of U
   } steps[STEPS + 1];
-  float columns[CREW][CREW][STEPS], inverses[CREW][PANEL];  // each warp's own
+  float units[CREW][CREW], squares[CREW][STEPS];  // UNIT I, and each warp's part of the diagonal of P^T P
+  bool lost;
 };
 
 // Barrier 0 is the thread block's, and the next two belong to sync_warps. Then each step has one, and each side of `v`.
-constexpr int SIDE_BARRIER = 3 + STEPS, CORNER_BARRIER = SIDE_BARRIER + 2;
+constexpr int STEP_BARRIER = 3, SIDE_BARRIER = STEP_BARRIER + STEPS, CORNER_BARRIER = SIDE_BARRIER + 2;
 
 constexpr int MOST_ROOM = 30;  // far below FP32's rounding
 
 // How to treat a task's columns. See columns.cuh.
 struct Care {
   bool finite, negligible, split;
+  bool tight;  // whether FP16 would use most of its share of the tolerance
   bool wary;  // whether a panel was separated just before, or had no sound draft
+  bool lacks_ticket;  // for the next task
   float growth, pass_growth;  // see allow_growth
   float noise[PANEL];  // a squared norm: if FP16 leaves no more of any column, the rest may be dropped
   short exponent[PANEL];  // times 2^exponent, a column's norm is in [2^11, 2^12)
@@ -2904,7 +3210,9 @@ struct Task {
     Task task;
     task.ticket = ticket;
     u32 members = TEAMS ? job.members : 1, index = task.ticket / members;
-    const u32 all = (job.out_columns + PANEL - 1) / PANEL, lead = min(u32(job.lead), all), blocks = all - lead;
+    // No ticket has the top bit. Adding it keeps all this from being worked out early, and held in scarce registers.
+    const u32 all = (job.out_columns + PANEL - 1) / PANEL + (ticket >> 31);
+    const u32 lead = min(u32(job.lead), all), blocks = all - lead;
     const bool leads = index < job.batch * lead;
     if (!leads) index -= job.batch * lead;
     const u32 early = (blocks + 1) / 2, rest = job.batch - job.head, since = index - job.head * early;
@@ -2927,6 +3235,9 @@ struct Task {
     return task;
   }
 
+  // What follows from the task is then worked out anew, and not kept in scarce registers.
+  DEVICE void forget() { forget_addresses(), ::forget(matrix), ::forget(block), ::forget(shift); }
+
   DEVICE bool exists(const Job& job) const { return ticket < job.tickets; }
   DEVICE bool has_diagonal() const { return u32(2 * block - top) < SPAN; }
   DEVICE bool in_diagonal_warp() const { return has_diagonal() && warp_id() < 2; }
@@ -2944,15 +3255,17 @@ struct Task {
 };
 
 // What lives when. A task goes through these phases in order, and repeats the last three for each pass.
+// A sound panel leaves out the last.
 //
-//   phase                    | v                | first union | total          | y      | second union
-//   assess (columns.cuh)     | the columns      | norms       |                |        |
-//   reflect (reflect.cuh)    | earlier panels   | partial     |                | -T^T W | t[0], t[1]
-//   apply_draft (draft.cuh)  | the draft        | partial     | the top of C   | -Z     | the answer
-//   gram_matrix (panel.cuh)  |                  | partial     | P^T P          |        | own.top, own.r
-//   factor_gram (panel.cuh)  | the answer       | board       | P^T P, growth  | U^-T   | own.top, own.r
-//   store_v, finish_pass     | own V, or next A | partial,    | V^T V          |        | own.t, own.r
-//                            |                  | then taus   |                |        |
+//   phase                    | v              | first union | total         | y           | second union
+//   assess (columns.cuh)     | the columns    | norms       |               |             |
+//   reflect (reflect.cuh)    | earlier panels | partial     |               | Z           | t[0], t[1]
+//   apply_draft (draft.cuh)  | the draft      | partial     | the top of C  | Z           | the answer
+//   gram_matrix (panel.cuh)  |                | partial     | P^T P         |             | own.top, own.r
+//   gram.cuh                 |                | board       | P^T P, growth | columns,    | own.top, own.r
+//                            |                |             |               | then U^-T   |
+//   reflectors.cuh           | own V          | partial,    | V^T V         |             | own.t, own.r
+//                            |                | then taus   |               |             |
 //
 // Between two passes `reflect` applies the task's own V, and finds own.t as t[0]. own.r lasts until the store.
 // separate.cuh may follow factor_gram. It uses up `v`, `total` and `y`, and its F lasts in own.r.
@@ -2967,7 +3280,10 @@ struct Shared {
     Desk<PANEL> desk;
   };
   float total[PANEL][PANEL + 4];
-  StoredSquare y;
+  union {
+    StoredSquare y;
+    float columns[STEPS + 1][CREW][STEPS - 1][CREW];  // see lower_upper
+  };
   union {
     StoredSquare t[2];
     struct {
@@ -2990,7 +3306,6 @@ static_assert(RESIDENT * THREADS * (16 * TILES + 64) <= 65536, "the columns leav
 static_assert(sizeof(Board) <= sizeof(Shared::partial), "Shape.shared_bytes counts only `partial` of its union");
 static_assert(sizeof(Shared::own) - sizeof(Shared::own.r) == sizeof(StoredSquare), "own.t is t[0], and own.r follows");
 static_assert(sizeof(Shared::total[0]) == 4 * (PANEL + CREW), "each crew warp keeps a growth beside a row");
-static_assert(sizeof(StoredSquare) >= CREW * sizeof(Shared::total[0]), "Cholesky reads junk rows of `total` in `y`");
 static_assert(sizeof(Shared::partial[0]) == 4 * 1024, "sum_partials steps from warp to warp by 1024 floats");
 static_assert(CORNER_BARRIER < 16, "the hardware has no more barriers");
 static_assert(!DRAFTS || WARPS == 3 * CREW, "eight warps await an answer, beside the crew");
@@ -3037,10 +3352,19 @@ DEVICE Task first_task(const Job& job, bool last_first = false) {
   return next_task();
 }
 
+// Stores tau for the task's column of this lane's number, if it has one.
+DEVICE void store_tau(const Job& job, const Task& task, float tau) {
+  const u32 steps = min(job.m, job.n) - border_of(job), column = PANEL * task.block + lane_id() - border_of(job);
+  if (task.has_diagonal() && column < steps) job.tau[u64(task.matrix) * steps + column] = tau;
+}
+
 // Where a member keeps a panel's status and T.
 DEVICE u32 panel_index(const Job& job, u32 matrix, int member, int panel) {
   return (TEAMS ? matrix * job.members + member : matrix) * job.panels + panel;
 }
+
+// A panel has one T for the tasks that split their operands, and one for the others. `index` is its `panel_index`.
+template <bool SPLIT> DEVICE StoredSquare* t_of(const Job& job, u32 index) { return job.t + (2 * index + SPLIT); }
 
 // Where tile 0 of a panel's V would be. Tiles above the diagonal take no room.
 DEVICE u32 v_index(const Job& job, u32 matrix, int panel) {
@@ -3136,6 +3460,18 @@ struct Team {
     trade(x, [&](const Share& other) { UNROLL for (int i = 0; i < 8; ++i) total[i] += other[i]; });
     UNROLL for (int i = 0; i < 8; ++i) x[i] = total[i];
     first = lowest_member(job, panel);
+  }
+
+  // The couriers give every member the square of the one that holds the panel's top. That one reads it back too,
+  // since the mail costs a bit. All post, so that each box is filled in each round.
+  template <int PITCH> DEVICE void spread(float (*square)[PITCH], int panel) {
+    const int lowest = lowest_member(job, panel), courier = warp_id() - FIRST_COURIER;
+    if (!TEAMS || lowest == job.members - 1 || u32(courier) >= CREW) return;
+    float* own = square[8 * courier + (lane_id() >> 2)] + 8 * (lane_id() & 3);
+    Share x;
+    ++tops_sent;
+    load_floats(x, own), tops().post(x, member);
+    tops().collect<1>(lowest, lowest + 1, [&](const Share& top) { store_floats(own, top); });
   }
 
   // A last round of zeros tells the others that this member has read all its mail.
@@ -3337,7 +3673,7 @@ class TinyRoute:
 
     def call(self) -> Call:
         (batch, _, n), job = self._shape, TinyJob(0, 0, 0, 0, 0, 0, 0, *self._sizes)
-        return Call(self._device, [Launch(self.factor, batch, job, INPUT | OUTPUTS)], self._shape, n)
+        return geqrf_call(self._device, [Launch(self.factor, batch, job, INPUT | OUTPUTS)], self._shape, n)
 
     def qr(self, a: torch.Tensor, queue: int, columns: int) -> tuple[torch.Tensor, torch.Tensor]:
         """The first `columns` columns of Q, and H."""
@@ -3729,10 +4065,12 @@ def fill_cache(
 # Chooses a GPU route from the sizes alone. Whatever depends on the data is decided on the device.
 # ====================================================================================================
 
-def make_route(device: Device, batch: int, m: int, n: int, contest: bool) -> TinyRoute | BlockedRoute:
+def make_route(
+    device: Device, batch: int, m: int, n: int, contest: bool, spread: int = 0
+) -> TinyRoute | BlockedRoute:
     if max(m, n) <= TINY_SIDE:
         return TinyRoute(device, batch, m, n)
-    return BlockedRoute(device, batch, m, n, contest_limits(min(m, n)) if contest else Limits())
+    return BlockedRoute(device, batch, m, n, contest_limits(min(m, n)) if contest else Limits(), spread)
 
 
 @functools.cache
@@ -3741,9 +4079,11 @@ def gpu(index: int) -> Gpu:
 
 
 @functools.lru_cache(maxsize=256)
-def gpu_route(index: int, shape: tuple[int, int, int], contest: bool) -> TinyRoute | BlockedRoute:
+def gpu_route(
+    index: int, shape: tuple[int, int, int], contest: bool, spread: int = 0
+) -> TinyRoute | BlockedRoute:
     """A route holds sizes and compiled code: no memory on the device, and nothing of any input."""
-    return make_route(gpu(index), *shape, contest)
+    return make_route(gpu(index), *shape, contest, spread)
 
 
 def ask_for_every_kernel(device: Device) -> None:
@@ -3814,13 +4154,176 @@ def load_extension(name: str, code: bytes) -> ModuleType:
 
 
 # ====================================================================================================
-# batched_qr/shortcut.py
-# Makes the entry's calls from C++. Python takes longer than a small kernel, and delays a large one.
+# kernel_runtime/shortcut.py
+# Makes a kernel's calls from C++. Python takes longer than a small kernel, and delays a large one.
 #
-# The extension, cuda/shortcut.cpp, is built at first use. Where that fails, the calls stay in Python.
+# The extension, cpp/shortcut.cpp, is built at first use. Where that fails, the calls stay in Python.
 # ====================================================================================================
 
-_MOST_PLANS, _MOST_STEPS, _MOST_WORDS = 32, 2, 28
+_MOST_PLANS, _MOST_STEPS, _MOST_WORDS = 32, 3, 28
+_CPP = {
+    'shortcut.cpp': r"""// A Python extension that makes a whole call from a plan: it checks the input, allocates and launches.
+// DEVICE_TYPE is kCUDA, or kCPU for the tests.
+#include <Python.h>
+
+#include <ATen/core/TensorBase.h>
+#include <c10/core/DeviceGuard.h>
+
+#include <algorithm>
+#include <span>
+
+// From torch/csrc/autograd/python_variable.h, which would make this file take nine times as long to compile.
+extern PyObject* THPVariableClass;
+PyObject* THPVariable_Wrap(const at::TensorBase&);
+[[gnu::weak]] PyObject* THPVariable_Wrap(at::TensorBase&&);
+
+namespace {
+
+// The driver's CUlaunchAttribute for a programmatic dependent launch: the kernel may start before the one ahead of
+// it has ended, and waits for that itself.
+constexpr struct {
+  int number = 6;
+  alignas(8) int value[16] = {1};
+} EARLY_START;
+
+// The driver's CUlaunchConfig.
+struct LaunchConfig {
+  unsigned grid[3], block[3], shared_bytes;
+  void* queue;
+  const void* attributes;
+  unsigned attribute_count;
+};
+
+constexpr int MOST_STEPS = 3, MOST_WORDS = 28;
+
+// One launch. To each word of the kernel's argument the call adds a base, by its number in calls.py.
+struct Step {
+  int (*launch)(const LaunchConfig*, void* function, void** arguments, void** extra);
+  void* function;
+  unsigned blocks, threads, shared_bytes, starts_early, words;
+  unsigned char bases[MOST_WORDS];
+  unsigned long long job[MOST_WORDS];
+};
+
+// An output. One that is not wanted has no axes.
+struct Layout {
+  int64_t sizes[3], strides[3];
+  long long axes, floats;
+};
+
+// The call for one shape on one device. shortcut.py fills it in.
+struct Plan {
+  int64_t sizes[3];
+  long long scratch_bytes;
+  int device, is_only_device, takes_views, step_count;
+  Layout outputs[2];
+  Step steps[MOST_STEPS];
+};
+
+PyObject* impl_name;
+
+// Null unless this is a plain, dense FP32 tensor with three axes, in memory that torch allocated.
+const c10::TensorImpl* plain_tensor(PyObject* object) {
+  if (reinterpret_cast<PyObject*>(Py_TYPE(object)) != THPVariableClass) return nullptr;
+  PyObject* address = PyObject_GetAttr(object, impl_name);
+  if (!address) return PyErr_Clear(), nullptr;
+  const auto* a = static_cast<const c10::TensorImpl*>(PyLong_AsVoidPtr(address));
+  Py_DECREF(address);
+  const bool plain = a->layout() == c10::kStrided && a->has_storage() && !a->is_nested() && !a->is_neg();
+  return plain && a->storage().allocator() && a->dtype().Match<float>() && a->dim() == 3 ? a : nullptr;
+}
+
+const Plan* plan_for(const c10::TensorImpl& a, std::span<const Plan> plans) {
+  if (a.device().type() != c10::DEVICE_TYPE) return nullptr;
+  for (const Plan& plan : plans)
+    if (a.sizes().equals(plan.sizes) && plan.device == a.device().index())
+      return plan.takes_views || (a.is_contiguous() && intptr_t(a.data()) % 16 == 0) ? &plan : nullptr;
+  return nullptr;
+}
+
+// Returns whether the driver took it. The allocator knows the order of the queue, so the scratch memory may be
+// given back as soon as the kernels are queued.
+bool enqueue(const Plan& plan, const c10::TensorImpl& a, const float* first, const float* second) {
+  const c10::DataPtr scratch = plan.scratch_bytes ? a.storage().allocator()->allocate(plan.scratch_bytes) : c10::DataPtr();
+  const auto strides = a.strides();
+  const int64_t bases[] = {0, intptr_t(a.data()), intptr_t(first), intptr_t(second), intptr_t(scratch.get()),
+                           strides[0], strides[1], strides[2]};
+  PyThreadState* thread = PyEval_SaveThread();  // the driver waits if the queue is full
+  const bool taken = std::all_of(plan.steps, plan.steps + plan.step_count, [&](const Step& step) {
+    unsigned long long job[MOST_WORDS];
+    for (unsigned i = 0; i < step.words; ++i) job[i] = step.job[i] + bases[step.bases[i]];
+    const LaunchConfig config = {{step.blocks, 1, 1}, {step.threads, 1, 1}, step.shared_bytes,
+                                 nullptr, &EARLY_START, step.starts_early};
+    void* arguments[] = {job};
+    return step.launch(&config, step.function, arguments, nullptr) == 0;
+  });
+  PyEval_RestoreThread(thread);
+  return taken;
+}
+
+// Moving spares a round of reference counting, where torch is new enough to allow it.
+PyObject* wrap(at::TensorBase&& tensor) {
+  PyObject* (*by_moving)(at::TensorBase&&) = THPVariable_Wrap;
+  return by_moving ? by_moving(std::move(tensor)) : THPVariable_Wrap(tensor);
+}
+
+PyObject* pair_of(at::TensorBase&& one, at::TensorBase&& other) {
+  PyObject *first = wrap(std::move(one)), *second = first ? wrap(std::move(other)) : nullptr;
+  PyObject* pair = second ? PyTuple_Pack(2, first, second) : nullptr;
+  Py_XDECREF(first);
+  Py_XDECREF(second);
+  return pair;
+}
+
+at::TensorBase tensor_in(c10::Storage storage, int64_t offset, const Layout& layout) {
+  const c10::IntArrayRef sizes(layout.sizes, layout.axes), strides(layout.strides, layout.axes);
+  const c10::DispatchKeySet keys(c10::computeDispatchKey(c10::kFloat, c10::kStrided, storage.device()));
+  const auto type = caffe2::TypeMeta::Make<float>();
+  auto tensor = at::detail::make_tensor_base<c10::TensorImpl>(std::move(storage), keys, type);
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, offset);
+  return tensor;
+}
+
+// Both outputs lie in one allocation, because a second would make the host slower than a small kernel.
+PyObject* follow(const Plan& plan, const c10::TensorImpl& a) {
+  const auto& [first, second] = plan.outputs;
+  const c10::OptionalDeviceGuard guard(plan.is_only_device ? std::nullopt : std::optional(a.device()));
+  c10::Storage storage({}, sizeof(float) * (first.floats + second.floats), a.storage().allocator(), true);
+  float* out = static_cast<float*>(storage.mutable_data());
+  if (!enqueue(plan, a, out, out + first.floats)) Py_RETURN_NONE;
+  at::TensorBase tensor = tensor_in(storage, 0, first);
+  if (!second.axes) return wrap(std::move(tensor));
+  return pair_of(std::move(tensor), tensor_in(std::move(storage), first.floats, second));
+}
+
+// The outputs, or None to leave the call to Python, which also reports whatever went wrong.
+PyObject* run(PyObject* table, PyObject* object) {
+  const std::span plans(reinterpret_cast<const Plan*>(PyBytes_AS_STRING(table)), Py_SIZE(table) / sizeof(Plan));
+  try {
+    if (const c10::TensorImpl* a = plain_tensor(object))
+      if (const Plan* plan = plan_for(*a, plans)) return follow(*plan, *a);
+  } catch (const std::exception&) {
+    PyErr_Clear();
+  }
+  Py_RETURN_NONE;
+}
+
+// The function `run` for these plans, which come as bytes.
+PyObject* bind(PyObject*, PyObject* table) {
+  static PyMethodDef method = {"run", run, METH_O};
+  return PyBytes_Size(table) < 0 ? nullptr : PyCFunction_New(&method, table);
+}
+
+}  // namespace
+
+PyMODINIT_FUNC PyInit_kernel_shortcut() {
+  static PyMethodDef methods[] = {{"bind", bind, METH_O}, {}};
+  static PyModuleDef module = {PyModuleDef_HEAD_INIT, "kernel_shortcut", nullptr, -1, methods};
+  impl_name = PyUnicode_InternFromString("_cdata");
+  return impl_name ? PyModule_Create(&module) : nullptr;
+}
+""",
+}
 
 
 class Route(Protocol):
@@ -3828,7 +4331,7 @@ class Route(Protocol):
 
 
 class Step(ctypes.Structure):
-    """See cuda/shortcut.cpp, as for Plan."""
+    """See cpp/shortcut.cpp, as for the next two."""
 
     _fields_ = (
         *fields_of(ctypes.c_void_p, "launch function"),
@@ -3838,10 +4341,16 @@ class Step(ctypes.Structure):
     )
 
 
+class Layout(ctypes.Structure):
+    _fields_ = (*fields_of(ctypes.c_int64 * 3, "sizes strides"), *fields_of(ctypes.c_longlong, "axes floats"))
+
+
 class Plan(ctypes.Structure):
     _fields_ = (
-        *fields_of(ctypes.c_longlong, "batch m n pitch scratch_bytes"),
-        *fields_of(ctypes.c_int, "device is_only_device step_count"),
+        ("sizes", ctypes.c_int64 * 3),
+        ("scratch_bytes", ctypes.c_longlong),
+        *fields_of(ctypes.c_int, "device is_only_device takes_views step_count"),
+        ("outputs", Layout * 2),
         ("steps", Step * _MOST_STEPS),
     )
 
@@ -3857,26 +4366,26 @@ def _step(launch: Launch) -> Step:
 
 def _plan(call: Call, index: int) -> Plan:
     steps = tuple(map(_step, call.launches))
-    return Plan(
-        *call.shape, call.pitch, call.scratch_bytes, index, call.device.is_only_gpu, len(steps), steps
-    )
+    outputs = tuple(Layout(*out, len(out.shape), out.shape[0] * out.strides[0]) for out in call.outputs)
+    settings = index, call.device.is_only_gpu, call.takes_views, len(steps)
+    return Plan(call.shape, call.scratch_bytes, *settings, outputs, steps)
 
 
 def prepare_shortcut(kind: str = "cuda") -> ModuleType | None:
-    sources = {"shortcut.cpp": SOURCES["shortcut.cpp"] + layout_assertions(Step, Plan)}
+    sources = {"shortcut.cpp": _CPP["shortcut.cpp"] + layout_assertions(Step, Layout, Plan)}
     try:
         code = build_extension("shortcut.cpp", sources, [f"-DDEVICE_TYPE=k{kind.upper()}"])
-        return load_extension("batched_qr_shortcut", code)
+        return load_extension("kernel_shortcut", code)
     except (OSError, ImportError, ValueError) as error:
         warnings.warn(f"Calls will be slower, without their C++ caller: {error}", stacklevel=2)
         return None
 
 
 class Shortcut:
-    """`geqrf(a)` launches on the default queue. It gives None if it has not learnt the shape of `a`."""
+    """`run(a)` launches on the default queue, and gives the outputs, or None if it has no plan for `a`."""
 
     def __init__(self) -> None:
-        self.geqrf: Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor] | None] = lambda a: None
+        self.run: Callable[[torch.Tensor], Any] = lambda a: None
         self._extension: ModuleType | None = None
         self._failed = False
         self._plans: dict[tuple[torch.device, Route], bytes] = {}  # the newest first
@@ -3890,7 +4399,7 @@ class Shortcut:
             return
         plan = bytes(_plan(route.call(), -1 if where.index is None else where.index))
         self._plans = dict([((where, route), plan), *self._plans.items()][:_MOST_PLANS])
-        self.geqrf = self._extension.bind(b"".join(self._plans.values()))
+        self.run = self._extension.bind(b"".join(self._plans.values()))
 
 
 # ====================================================================================================
@@ -3903,7 +4412,7 @@ _SHORTCUT = Shortcut()
 
 def custom_kernel(data: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """(H, tau) of a (batch, n, n) FP32 tensor, as `torch.geqrf` defines them, on the default queue."""
-    if result := _SHORTCUT.geqrf(data):
+    if result := _SHORTCUT.run(data):
         return result
     if data.dtype is not torch.float32 or data.ndim != 3:
         raise TypeError(f"Expected a 3-dimensional float32 tensor, not {data.dtype} {list(data.shape)}.")
@@ -3911,7 +4420,7 @@ def custom_kernel(data: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         return cpu_geqrf(data)
     route = gpu_route(data.get_device(), data.shape, True)
     _SHORTCUT.learn(data.device, route)
-    return _SHORTCUT.geqrf(data) or route.geqrf(data.resolve_neg(), 0)
+    return _SHORTCUT.run(data) or route.geqrf(data.resolve_neg(), 0)
 
 
 def ask_for_contest_kernels(device: Device) -> None:

@@ -14,6 +14,7 @@ from batched_qr.sources import SOURCES
 from kernel_runtime.compiler import cached_cubin, compile_cubin, compiler_options
 from kernel_runtime.device import Defines, Device, Kernel
 from kernel_runtime.driver import Gpu
+from kernel_runtime.shortcut import Shortcut
 
 
 def _cached_cubin(file: str, options: Sequence[str], others: object = ()) -> bytes:
@@ -48,6 +49,11 @@ class _Gpu(Gpu):
         return kernel._replace(launch=launch)
 
 
+class _Shortcut(Shortcut):
+    def geqrf(self, a: Any) -> Any:
+        return self.run(a)
+
+
 def _wave_size(batch: int, blocks: int, teams_at_once: int) -> int:
     return shapes.wave_sizes(batch, blocks, teams_at_once)[1]
 
@@ -62,6 +68,7 @@ MODULES: dict[str, tuple[str, dict[str, object]]] = {
         {"compile_cubin": partial(compile_cubin, sources=SOURCES), "cached_cubin": _cached_cubin},
     ),
     "driver": ("kernel_runtime.device", {"Device": _Device, "Gpu": _Gpu, "gpu": cache(_Gpu)}),
+    "shortcut": ("kernel_runtime.shortcut", {"Shortcut": _Shortcut}),
 }
 
 for old, (present, changed) in MODULES.items():

@@ -7,15 +7,17 @@ from typing import NamedTuple
 
 import torch
 
-from batched_qr.call import INPUT, OUTPUTS, Base, Call, Launch
+from batched_qr.call import INPUT, OUTPUTS, geqrf_call
 from batched_qr.clear import clear_launch
-from batched_qr.shapes import choose_shape, most_rows, wave_sizes
+from batched_qr.shapes import choose_shape, most_rows, quick_team, wave_sizes
+from kernel_runtime.calls import Base, Call, Launch
 from kernel_runtime.device import Defines, Device, Kernel, fields_of, row_major
 
 # cuda/ asserts these
 _PANEL, _TILE_BYTES, _SQUARE_BYTES, _MAIL_BYTES, _ANSWER_BYTES = 32, 1024, 4096, 16384, 24576
 _LEAST_STEP = 4  # floats in one store
 _SECTOR = 8  # floats; L2 is slow to write half of one
+_BORDER, _THIN_CORNER = 16, 8  # a matrix whose last corner is no larger gets that border (cuda/task.cuh)
 _IN_SCRATCH = "v_hi v_lo t answers status norms ticket mail"
 
 
@@ -28,6 +30,9 @@ class Job(ctypes.Structure):
         *fields_of(ctypes.c_int, "out_columns out_pitch batch m n members tickets lead head wave"),
         *fields_of(ctypes.c_int, "tiles blocks panels v_tiles vacant"),
         *fields_of(ctypes.c_float, "fp16_limit drop_limit growth_budget"),
+        *fields_of(ctypes.c_int, "drafts first_short needs_v"),
+        *fields_of(ctypes.c_float, "strain short_strain"),
+        *fields_of(ctypes.c_int, "border"),
     )
 
 
@@ -40,11 +45,13 @@ def form_q_kernel(device: Device, defines: Defines) -> Kernel:
 
 
 class Limits(NamedTuple):
-    """What a task may do at a given risk, which cuda/columns.cuh defines. Zeros give FP32 accuracy."""
+    """What a task may do at a given risk, which cuda/columns.cuh defines. The defaults give FP32 accuracy."""
 
     fp16: float = 0.0  # under this risk, round the operands to FP16
     drop: float = 0.0  # under this risk, take the columns for zero
     growth: float = 0.0  # over the risk: how far a Gram pass may magnify FP32 rounding
+    strain: float = 3.0  # a panel with no more is sound (cuda/basis.cuh)
+    short_strain: float = 3.0  # the same for a short one
 
 
 def contest_limits(n: int) -> Limits:
@@ -54,7 +61,8 @@ def contest_limits(n: int) -> Limits:
     Nearly orthogonal matrices round worst, and only small ones have a risk near the limit.
     If every panel meets a column in the same few rows, FP16's error grows with the square of the risk.
     """
-    return Limits(fp16=min(n / (380 if n < 768 else 345), n**0.5 / 10.7), drop=n * 2.0**-23, growth=n / 2)
+    fp16 = min(n / (380 if n < 768 else 345), n**0.5 / 10.7)
+    return Limits(fp16, n * 2.0**-23, growth=n / 2, strain=2.25, short_strain=min(max(2.25, n / 8), 24))
 
 
 class _Offsets(NamedTuple):
@@ -78,26 +86,41 @@ def _pitch(columns: int, row_step: int) -> int:
 
 
 class BlockedRoute:
-    """All that can be is worked out here, because the GPU idles until a call's launch."""
+    """All that can be is worked out here, because the GPU idles until a call's launch.
 
-    def __init__(self, device: Device, batch: int, m: int, n: int, limits: Limits) -> None:
+    Few tasks may each `spread` over up to that many SMs. They then end sooner, but need further kernels.
+    """
+
+    def __init__(self, device: Device, batch: int, m: int, n: int, limits: Limits, spread: int = 0) -> None:
         if m > most_rows(device):
             raise ValueError(f"This GPU factors matrices of up to {most_rows(device):,} rows, not {m:,}.")
-        shape = choose_shape(device, batch, m)
+        shape = quick_team(device, batch, m, _count(n, _PANEL), spread) or choose_shape(device, batch, m)
         members, resident = _count(m, shape.rows), shape.resident(device)
         self._device, self._shape, self._members = device, (batch, m, n), members
-        self._defines = shape.defines(device, m)
+        self._defines, self._limits = shape.defines(device, m), limits
         tiles, blocks, panels = _count(m, 16), _count(n, _PANEL), _count(min(m, n), _PANEL)
-        drafts = self._defines["DRAFTS"]
-        v_tiles = panels * (tiles - panels + 1) + drafts * tiles
+        needs_v = not limits.fp16
+        drafts = shape.drafts(m, needs_v)
+        v_tiles = panels * (tiles - panels + 1) + needs_v * drafts * tiles
         lead, head, wave = wave_sizes(batch, blocks, device.sm_count * resident // members)
         self._sizes = Job(batch=batch, m=m, n=n, members=members, lead=lead, head=head, wave=wave)
         self._sizes.tiles, self._sizes.blocks, self._sizes.panels = tiles, blocks, panels
         self._sizes.v_tiles, self._sizes.vacant = v_tiles, (members * shape.rows - m) // _PANEL * 2
-        self._sizes.fp16_limit, self._sizes.drop_limit, self._sizes.growth_budget = limits
+        self._sizes.fp16_limit, self._sizes.drop_limit, self._sizes.growth_budget = limits[:3]
+        self._sizes.strain, self._sizes.short_strain = limits[3:]
+        self._sizes.needs_v, self._sizes.drafts = needs_v, drafts
+        self._sizes.first_short = max(0, _count(m - shape.short_rows, _PANEL))
         v, records = batch * v_tiles * _TILE_BYTES, batch * members * panels
         answers = batch * members * drafts * _ANSWER_BYTES
-        sizes = [v, v, records * _SQUARE_BYTES, answers, 4 * records, 4 * batch * blocks, self._post_bytes(n)]
+        sizes = [
+            v,
+            v,
+            2 * records * _SQUARE_BYTES,
+            answers,
+            4 * records,
+            4 * batch * blocks,
+            self._post_bytes(n),
+        ]
         *offsets, end = accumulate(size + -size % 256 for size in sizes)
         self._offsets = _Offsets(*offsets)
         self._zeroed_words = (end - self._offsets.status) // 4
@@ -127,16 +150,24 @@ class BlockedRoute:
         return q, h
 
     def call(self) -> Call:
+        batch, m, n = self._shape
+        may_have_border = not (self._defines["STAYS"] or self._defines["TEAMS"])
+        if may_have_border and m == n and 0 < n % _PANEL <= _THIN_CORNER:
+            return BlockedRoute(self._device, batch, m + _BORDER, n + _BORDER, self._limits)._call(_BORDER)
+        return self._call(0)
+
+    def _call(self, border: int) -> Call:
         """Q is not wanted, so a square last panel is left to cuda/corner.cuh."""
-        (_, m, n), (*_, status, _, post) = self._shape, self._offsets
-        pitch, end = _pitch(n, _SECTOR), status + 4 * self._zeroed_words
+        (batch, m, n), (*_, status, _, post) = self._shape, self._offsets
+        pitch, end = _pitch(n - border, _SECTOR), status + 4 * self._zeroed_words
         job = self._job(0, n, pitch, 0, post)
+        job.border = border
         if n <= m <= _PANEL * job.panels:
             job.panels -= 1
         bases = INPUT | OUTPUTS | dict.fromkeys(_IN_SCRATCH.split(), Base.SCRATCH)
         factor = Launch(self._factor, self._thread_blocks, job, bases)
         launches = [clear_launch(self._device, status, end), factor]
-        return Call(self._device, launches, self._shape, pitch, end)
+        return geqrf_call(self._device, launches, (batch, m - border, n - border), pitch, end)
 
     def _factor_into(self, h: torch.Tensor, a: torch.Tensor, queue: int) -> tuple[torch.Tensor, torch.Tensor]:
         """Returns tau, and the scratch memory with V and T."""

@@ -1,41 +1,16 @@
-"""How a route describes the contest's call to the C++ caller. It follows from the sizes alone."""
+"""How a route describes the contest's call to the C++ caller."""
 
-import ctypes
-from collections.abc import Mapping
-from enum import IntEnum
-from typing import NamedTuple
+from kernel_runtime.calls import Base, Call, Launch, Output
+from kernel_runtime.device import Device
 
-from kernel_runtime.device import Device, Kernel
-
-
-class Base(IntEnum):
-    """What only the call knows: four addresses and the strides. cuda/shortcut.cpp has the same order."""
-
-    A = 1
-    H = 2
-    TAU = 3
-    SCRATCH = 4
-    A_MATRIX = 5
-    A_ROW = 6
-    A_COLUMN = 7
+OUTPUTS = {"out": Base.FIRST_OUTPUT, "tau": Base.SECOND_OUTPUT}
+INPUT = {"a": Base.INPUT, "a_matrix": Base.STRIDE_0, "a_row": Base.STRIDE_1, "a_column": Base.STRIDE_2}
 
 
-OUTPUTS = {"out": Base.H, "tau": Base.TAU}
-INPUT = {"a": Base.A, "a_matrix": Base.A_MATRIX, "a_row": Base.A_ROW, "a_column": Base.A_COLUMN}
-
-
-class Launch(NamedTuple):
-    """The kernel may be started early, so it must begin with `await_kernel_ahead()`."""
-
-    kernel: Kernel
-    blocks: int
-    job: ctypes.Structure
-    bases: Mapping[str, Base]  # what the caller adds to each of these 64-bit fields of the job
-
-
-class Call(NamedTuple):
-    device: Device
-    launches: list[Launch]
-    shape: tuple[int, int, int]
-    pitch: int  # of H's rows
-    scratch_bytes: int = 0
+def geqrf_call(
+    device: Device, launches: list[Launch], shape: tuple[int, int, int], pitch: int, scratch_bytes: int = 0
+) -> Call:
+    """H's rows lie `pitch` apart."""
+    batch, m, n = shape
+    h, tau = Output(shape, (m * pitch, pitch, 1)), Output((batch, min(m, n)), (min(m, n), 1))
+    return Call(device, launches, shape, [h, tau], scratch_bytes)

@@ -2,7 +2,7 @@
 
 import ctypes
 
-from batched_qr.call import Base, Launch
+from kernel_runtime.calls import Base, Launch
 from kernel_runtime.device import Device, Kernel
 
 _CLEAR_WARPS = 16

@@ -12,10 +12,12 @@ from kernel_runtime.driver import Gpu
 from kernel_runtime.warm_up import Planner, side_by_side
 
 
-def make_route(device: Device, batch: int, m: int, n: int, contest: bool) -> TinyRoute | BlockedRoute:
+def make_route(
+    device: Device, batch: int, m: int, n: int, contest: bool, spread: int = 0
+) -> TinyRoute | BlockedRoute:
     if max(m, n) <= TINY_SIDE:
         return TinyRoute(device, batch, m, n)
-    return BlockedRoute(device, batch, m, n, contest_limits(min(m, n)) if contest else Limits())
+    return BlockedRoute(device, batch, m, n, contest_limits(min(m, n)) if contest else Limits(), spread)
 
 
 @functools.cache
@@ -24,9 +26,11 @@ def gpu(index: int) -> Gpu:
 
 
 @functools.lru_cache(maxsize=256)
-def gpu_route(index: int, shape: tuple[int, int, int], contest: bool) -> TinyRoute | BlockedRoute:
+def gpu_route(
+    index: int, shape: tuple[int, int, int], contest: bool, spread: int = 0
+) -> TinyRoute | BlockedRoute:
     """A route holds sizes and compiled code: no memory on the device, and nothing of any input."""
-    return make_route(gpu(index), *shape, contest)
+    return make_route(gpu(index), *shape, contest, spread)
 
 
 def ask_for_every_kernel(device: Device) -> None:

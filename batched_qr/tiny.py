@@ -5,7 +5,8 @@ import functools
 
 import torch
 
-from batched_qr.call import INPUT, OUTPUTS, Call, Launch
+from batched_qr.call import INPUT, OUTPUTS, geqrf_call
+from kernel_runtime.calls import Call, Launch
 from kernel_runtime.device import Device, Kernel, fields_of, row_major
 
 TINY_SIDE = 64
@@ -52,7 +53,7 @@ class TinyRoute:
 
     def call(self) -> Call:
         (batch, _, n), job = self._shape, TinyJob(0, 0, 0, 0, 0, 0, 0, *self._sizes)
-        return Call(self._device, [Launch(self.factor, batch, job, INPUT | OUTPUTS)], self._shape, n)
+        return geqrf_call(self._device, [Launch(self.factor, batch, job, INPUT | OUTPUTS)], self._shape, n)
 
     def qr(self, a: torch.Tensor, queue: int, columns: int) -> tuple[torch.Tensor, torch.Tensor]:
         """The first `columns` columns of Q, and H."""

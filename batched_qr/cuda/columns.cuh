@@ -13,14 +13,17 @@ DEVICE float4& staged_row(int i, int r) { return staged(warp_id(), tile_row(r), 
 // Columns are copied in aligned groups of four where they can be. A `ragged` row starts inside a group and reaches
 // into a ninth. That way is for the inner blocks only, so that nothing beyond a row's ends is read.
 struct Rows {
+  int first, width, height;  // the task's first column in A, the columns from there on, and A's rows
   const float* a;
-  int width;
   bool aligned, ragged;
 
   DEVICE Rows(const Job& job, const Task& task)
-      : a(job.a + task.matrix * job.a_matrix + PANEL * task.block * job.a_column), width(job.n - PANEL * task.block),
+      : first(PANEL * task.block - border_of(job)), width(job.n - PANEL * task.block), height(job.m - border_of(job)),
+        a(job.a + task.matrix * job.a_matrix + first * job.a_column),
         aligned(job.a_column == 1 && ((job.a_matrix | job.a_row | job.n | u64(job.a) >> 2) & 3) == 0),
         ragged(job.a_column == 1 && !aligned && task.block > 0 && width >= PANEL + 4) {}
+
+  DEVICE bool has_column(int column) const { return column < width && (!MAY_HAVE_BORDER || first + column >= 0); }
 
   // How far into its first group a row starts. Rows four apart agree.
   DEVICE int offset(const Job& job, int row) const { return ((u32(u64(a)) >> 2) + row * u32(job.a_row)) & 3; }
@@ -31,27 +34,27 @@ DEVICE float4* ninth(int place, int row) { return shared().partial[2][0][0] + 16
 static_assert(sizeof(Shared::desk) <= 8192 && sizeof(Shared::norms) <= 8192, "the ninths begin there");
 static_assert(8192 + 16 * ROWS <= sizeof(Shared::partial), "each row has one");
 
-// The warps from `first` on start to copy the next task's columns. The crew, once done with `partial`, adds the ninths.
-DEVICE void stage_columns(const Job& job, int first = 0) {
+// All warps start to copy the next task's columns. The crew, once done with `partial`, adds the ninths.
+DEVICE void stage_columns(const Job& job) {
   const Task task = next_task();
   if (!task.exists(job)) return;
   const Rows source(job, task);
-  const int lane = lane_id(), width = source.width;
+  const int lane = lane_id();
   const float* a = source.a;
+  auto top_row = [&](int place) { return 16 * task.tile_at(place) - border_of(job); };
   if (source.ragged && warp_id() < CREW) {
     ROLLED for (int place = 2 * warp_id() + (lane >> 4); place < SPAN; place += 2 * CREW) {
-      const int row = 16 * task.tile_at(place) + (lane & 15);
+      const int row = top_row(place) + (lane & 15);
       const float* from = a + row * job.a_row + (PANEL - source.offset(job, row));
-      copy_async_or_zero(ninth(place, lane & 15), from, u32(row) < job.m);
+      copy_async_or_zero(ninth(place, lane & 15), from, u32(row) < source.height);
     }
     commit_copies();
   }
-  if (warp_id() < first) return;
   if (source.aligned || source.ragged) {
-    const int group = lane & 7, down = lane >> 3, rows = 4 * group < width ? job.m : 0;
+    const int group = lane & 7, down = lane >> 3, rows = source.has_column(4 * group) ? source.height : 0;
     a += 4 * group - source.offset(job, down);
-    _Pragma("unroll 2") for (int place = warp_id() - first; place < SPAN; place += WARPS - first) {
-      const int top = 16 * task.tile_at(place) + down;
+    _Pragma("unroll 2") for (int place = warp_id(); place < SPAN; place += WARPS) {
+      const int top = top_row(place) + down;
       const float* from = a + top * job.a_row;
       UNROLL for (int k = 0; k < 16; k += 4)
         copy_async_or_zero(staged(place, down + k % 8, group) + 8 * (k & 8), from + k * job.a_row, u32(top + k) < rows);
@@ -60,12 +63,12 @@ DEVICE void stage_columns(const Job& job, int first = 0) {
     // A float at a time: the lanes lie along a row, or along two columns.
     auto copy = [&](int row, int column, int down, int across) {
       const i64 step = down * job.a_row + across * job.a_column;
-      ROLLED for (int place = warp_id() - first; place < SPAN; place += WARPS - first) {
-        const int top = 16 * task.tile_at(place), rows = top < 0 ? 0 : job.m - top;
+      ROLLED for (int place = warp_id(); place < SPAN; place += WARPS) {
+        const int top = top_row(place), rows = top < 0 ? 0 : source.height - top;
         const float* from = a + (top + row) * job.a_row + column * job.a_column;
         UNROLL for (int k = 0; k < 16; ++k, from = settled(from + step)) {
           const int r = row + k * down, c = column + k * across;
-          copy_async_or_zero(&staged(place, r, c >> 2)->x + (c & 3), from, r < rows && c < width);
+          copy_async_or_zero(&staged(place, r, c >> 2)->x + (c & 3), from, r < rows && source.has_column(c));
         }
       }
     };
@@ -77,9 +80,10 @@ DEVICE void stage_columns(const Job& job, int first = 0) {
 
 // Asks for a task's columns in L2. That is coherent, so it may be done before the kernel ahead has ended.
 DEVICE void prefetch_columns(const Job& job, const Task& task) {
-  const int column = min(PANEL * task.block + 8 * (thread_id() & 3), job.n - 1);
+  const int column = max(min(PANEL * task.block + 8 * (thread_id() & 3), job.n - 1) - border_of(job), 0);
   const float* a = job.a + task.matrix * job.a_matrix + column * job.a_column;
-  ROLLED for (int row = thread_id() >> 2; row < job.m; row += THREADS / 4) prefetch(a + row * job.a_row);
+  ROLLED for (int row = thread_id() >> 2; row < job.m - border_of(job); row += THREADS / 4)
+    prefetch(a + row * job.a_row);
 }
 
 // Moves this warp's ragged rows to the start of their places.
@@ -108,10 +112,11 @@ DEVICE void load_columns(Block& c, const Job& job, const Task& task) {
 
 // Stores value(i) as tile i.
 template <class Value> DEVICE void store_columns(const Job& job, const Task& task, Value value) {
+  const int border = border_of(job), height = job.m - border;
   const u32 pitch = job.out_pitch >> 2;
-  const u32 column = PANEL / 4 * task.block + (lane_id() >> 2);
-  const u32 top = tile_row(0), m = column < pitch ? job.m : 0;
-  float4* out = reinterpret_cast<float4*>(job.out) + u64(task.matrix) * job.m * pitch + column;
+  const u32 column = PANEL / 4 * task.block + (lane_id() >> 2) - border / 4;
+  const u32 top = tile_row(0) - border, m = column < pitch ? height : 0;
+  float4* out = reinterpret_cast<float4*>(job.out) + u64(task.matrix) * height * pitch + column;
   UNROLL for (int i = 0; i < TILES; ++i) {
     const Tile tile = value(i);
     UNROLL for (int r = 0; r < 4; ++r) {
@@ -211,6 +216,7 @@ DEVICE float quotient(double a, double b) {
 }
 
 constexpr float FP16_SHARE = 12.f;  // of the tolerance, over dropping's. Dropping may have what FP16 leaves unused.
+constexpr float TIGHT = 0.8f;  // of FP16's limit
 constexpr float MOST_NOISE = 0x1p-10f;  // of a column's norm: two of FP16's roundings
 
 // How much care a task's columns need. The tolerance is a multiple of the matrix's 1-norm, which is at least
@@ -227,6 +233,7 @@ DEVICE void judge(double2 norms, const Job& job, const Task& task, u32 peeked) {
   const float spikiness = 1.f + fminf(4.f * quotient(norms.y, norms.x * norms.x), 0.6f);
   const bool negligible = own == 0 || __all_sync(ALL_LANES, risk < (1 + FP16_SHARE) * job.drop_limit);
   const bool split = !__all_sync(ALL_LANES, risk * spikiness < job.fp16_limit);
+  const bool tight = !__all_sync(ALL_LANES, risk * spikiness < TIGHT * job.fp16_limit);
   const float largest = __uint_as_float(__reduce_max_sync(ALL_LANES, __float_as_uint(risk)));
   Care& care = shared().care;
   const int exponent = square ? NORM_EXPONENT - 1 - ((int(square >> 20) - 1023) >> 1) : 0;
@@ -237,8 +244,9 @@ DEVICE void judge(double2 norms, const Job& job, const Task& task, u32 peeked) {
   care.room[lane_id()] = square ? min(max(exponent_of(risk * reciprocal(job.drop_limit)) - 7, 0), MOST_ROOM) : 0;
   care.boost[lane_id()] = 0;
   if (lane_id()) return;
-  care.pass_growth = 0.f, care.wary = false, shared().rounds = 0;
-  care.finite = leading < INFINITE, care.negligible = negligible, care.split = split;
+  if (!STAYS || task.block == 0) care.wary = false;  // or else gather_news sets it
+  care.pass_growth = 0.f, care.lacks_ticket = true, shared().rounds = 0;
+  care.finite = leading < INFINITE, care.negligible = negligible, care.split = split, care.tight = tight;
   care.growth = (split ? 4.f : 1.f) * job.growth_budget / largest;  // FP16 has left its share unused
 }
 

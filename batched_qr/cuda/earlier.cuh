@@ -22,6 +22,7 @@ DEVICE void gather_news(const Job& job, const Task& task, int base, bool waits) 
   while (waits && !(ready & 1));
   const News news = {ready, __ballot_sync(ALL_LANES, status & live), __ballot_sync(ALL_LANES, status & HAS_LO)};
   if (lane_id() == 0) shared().news = news;
+  if (STAYS && lane_id() == 31) shared().care.wary = status & SEPARATED;  // the last look is at the last panel
   if (BULK) order_fetches();
 }
 
@@ -38,21 +39,39 @@ struct Window {
   }
 };
 
+// The tiles in which this warp has only zeros, as it has far from a band. Looking pays only in the tallest tasks.
+DEVICE u32 blank_tiles(const Block& c) {
+  if (ROWS < 1024) return 0;
+  u32 blank = 0;
+  UNROLL for (int i = 0; i < TILES; ++i) {
+    u32 bits = 0;
+    UNROLL for (int k = 0; k < 16; ++k) bits |= __float_as_uint(c[i].x[k / 4][k % 4]);
+    blank |= u32(bits << 1 == 0) << i;
+  }
+  return __reduce_and_sync(ALL_LANES, blank);
+}
+
 // Applies panels until none is known to be ready. Lane i holds the `reach` of the window's i-th.
+// The `blank` tiles add nothing to W, so V is fetched for them only once there is an update.
 // Stops at a panel that finds the columns quiet when the one before did not, and returns it. Otherwise returns -1.
 template <bool SPLIT> DEVICE int apply_ready_panels(
-    Block& c, const Job& job, const Task& task, Team& team, Window& window, u32 reach, u32& fetches, bool& quiet) {
+    Block& c, const Job& job, const Task& task, Team& team, Window& window, u32 reach, u32 blank, u32& fetches,
+    bool& quiet) {
   constexpr bool IN_BULK = BULK && !SPLIT;
   Reflectors next;
   Source source;
+  auto source_of = [&](const Reflectors& v, u32 tiles) {
+    const u32 lows = SPLIT ? lows_of(job, task, v.panel, tiles, window.has_lo >> (v.panel - window.base) & 1) : 0;
+    return Source::of(job, task, v_index(job, task.matrix, v.panel), tiles, lows, SPLIT ? 0 : v.side);
+  };
   auto choose_next = [&](int side) {
     const int i = __ffs(window.todo) - 1;
     next = {window.base + i, side, from_lane(reach, i)};
     window.todo &= window.todo - 1;
-    const bool with_t = !comes_late(task, next.panel), has_lo = window.has_lo >> i & 1;
+    const bool with_t = !comes_late(task, next.panel);
     if (IN_BULK) return fetch_in_bulk(job, task, next.panel, side, with_t);
-    source = Source::of(job, task, v_index(job, task.matrix, next.panel), next.reach, has_lo, SPLIT ? 0 : side);
-    if (with_t && fetches_t()) fetch_t(job, panel_index(job, task.matrix, task.member, next.panel), side);
+    source = source_of(next, next.reach & ~blank);
+    if (with_t && fetches_t()) fetch_t<SPLIT>(job, panel_index(job, task.matrix, task.member, next.panel), side);
     if (!SPLIT) source.fetch<false>(job), commit_copies();
   };
   choose_next(fetches & 1);
@@ -78,11 +97,17 @@ template <bool SPLIT> DEVICE int apply_ready_panels(
       if (!late || !fetches_t()) return;
       const u32 index = panel_index(job, task.matrix, task.member, v.panel);
       while (__any_sync(ALL_LANES, !(load_acquire(job.status + index) & READY))) {}
-      fetch_t(job, index, v.side), commit_copies(), await_copies<0>();
+      fetch_t<SPLIT>(job, index, v.side), commit_copies(), await_copies<0>();
       sync_warps<2 * CREW>();
     };
-    quiet = reflect<SPLIT>(c, v, team, Whole{}, refill, meanwhile, late);
-    if (quiet && !was_quiet) {
+    const uint4* rows = rows_of<SPLIT>(v);
+    quiet = find_z<SPLIT, false>(c, rows, {v.panel, v.side, v.reach & ~blank}, team, Whole{}, meanwhile, late);
+    if (SPLIT && !quiet) {
+      if (v.reach & blank) source_of(v, v.reach & blank).template fetch<true>(job), await_copies<0>(), __syncwarp();
+      blank = 0;
+    }
+    update<SPLIT>(c, rows, SPLIT && quiet ? 0 : v.reach, refill);
+    if (!SPLIT && quiet && !was_quiet) {
       if (IN_BULK && more) await_fetch(fetches++);
       return await_copies<0>(), v.panel;
     }
@@ -110,23 +135,24 @@ DEVICE bool drop_noise(Block& c, const Job& job, const Task& task, Team& team, i
   return true;
 }
 
-// The last DRAFTS panels are taken one by one, as drafts if they can be.
+// Applies the panels [first, count). The task's last `drafts` are taken one by one, as drafts if they can be.
 // Returns false if the columns were used up on the way, as those that depend on earlier ones are.
-template <bool SPLIT> DEVICE bool apply_earlier_panels(Block& c, const Job& job, const Task& task, Team& team) {
-  const int count = earlier_panels(job, task);
+template <bool SPLIT>
+DEVICE bool apply_earlier_panels(Block& c, const Job& job, const Task& task, Team& team, int first, int count) {
   u32 fetches = 0;
-  bool quiet = !SPLIT;
-  ROLLED for (int base = 0, ready; base < count; base += ready) {
-    const bool drafted = DRAFTS && base >= task.block - DRAFTS;
+  bool quiet = true;
+  ROLLED for (int base = first, ready; base < count; base += ready) {
+    const bool drafted = DRAFTS && base >= task.block - job.drafts;
     ready = 1;
     if (drafted && apply_draft<SPLIT>(c, job, task, team, base)) continue;
-    const int end = drafted ? base + 1 : DRAFTS ? min(count, task.block - DRAFTS) : count;
-    const u32 reach = task.reach(job, min(base + lane_id(), end - 1));
+    const int end = drafted ? base + 1 : DRAFTS ? min(count, task.block - job.drafts) : count;
+    const u32 reach = task.reach(job, min(base + lane_id(), end - 1)), blank = SPLIT ? blank_tiles(c) : 0;
     if (base || __all_sync(ALL_LANES, !(shared().news.ready & 1)))
       __syncthreads(), gather_news(job, task, base, true), __syncthreads();
     Window window = {base, min(end - base, 32)};
     window.read_news();
-    const int stop = window.todo ? apply_ready_panels<SPLIT>(c, job, task, team, window, reach, fetches, quiet) : -1;
+    const int stop =
+        window.todo ? apply_ready_panels<SPLIT>(c, job, task, team, window, reach, blank, fetches, quiet) : -1;
     ready = window.ready;
     if (SPLIT || stop < 0) continue;
     if (drop_noise(c, job, task, team, stop)) return false;

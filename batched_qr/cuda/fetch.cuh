@@ -12,12 +12,12 @@ struct Source {
   const uint4* from;
   uint4* to;
   u32 reach, wraps;  // the tiles to fetch, and those of them that the task's shift has brought from the top
-  bool has_lo;
+  u32 lows;          // those that have a low half
 
-  DEVICE static Source of(const Job& job, const Task& task, u32 index, u32 reach, bool has_lo, int side = 0) {
+  DEVICE static Source of(const Job& job, const Task& task, u32 index, u32 reach, u32 lows, int side = 0) {
     const u32 place = task.shift + warp_id();
     const auto from = reinterpret_cast<const uint4*>(job.v_hi + (i64(index + place) + task.top)) + lane_id();
-    return {settled(from), own_rows(side), reach, ALL_LANES << (SPAN + WARPS - 1 - place) / WARPS, has_lo};
+    return {settled(from), own_rows(side), reach, ALL_LANES << (SPAN + WARPS - 1 - place) / WARPS, lows};
   }
 
   // Starts to copy tile i. A split tile is a group of copies by itself, so that work can begin on the first.
@@ -28,7 +28,7 @@ struct Source {
     if (!SPLIT) return;
     const uint4* lo = hi + 64 * (job.v_lo - job.v_hi);
     place += SIDE_STEP;
-    if (reach >> i & has_lo) copy_async(place, lo), copy_async(place + 32, lo + 32);
+    if (lows >> i & 1) copy_async(place, lo), copy_async(place + 32, lo + 32);
     else if (reach >> i & 1) place[0] = place[32] = uint4{};
     commit_copies();
   }
@@ -39,6 +39,11 @@ struct Source {
   }
 };
 
+// The tiles of a published panel that have a low half. Those of its top always do.
+DEVICE u32 lows_of(const Job& job, const Task& task, int panel, u32 reach, bool has_lo) {
+  return has_lo ? reach : reach & ~task.reach(job, panel + 1);
+}
+
 // Waits for tile i of a split V.
 template <int LATER = TILES - 1> DEVICE void await_tile(int i) {
   if (i + LATER == TILES - 1) await_copies<LATER>(), __syncwarp();
@@ -47,9 +52,9 @@ template <int LATER = TILES - 1> DEVICE void await_tile(int i) {
 
 // The last four warps copy T. `index` is its `panel_index`.
 DEVICE bool fetches_t() { return warp_id() >= WARPS - 4; }
-DEVICE void fetch_t(const Job& job, u32 index, int side) {
+template <bool SPLIT> DEVICE void fetch_t(const Job& job, u32 index, int side) {
   const int at = 32 * (warp_id() - (WARPS - 4)) + lane_id();
-  auto from = reinterpret_cast<const uint4*>(job.t + index) + at;
+  auto from = reinterpret_cast<const uint4*>(t_of<SPLIT>(job, index)) + at;
   auto to = reinterpret_cast<uint4*>(shared().t + side) + at;
   copy_async(to, from), copy_async(to + 128, from + 128);
 }
@@ -58,13 +63,14 @@ DEVICE void fetch_t(const Job& job, u32 index, int side) {
 constexpr int FETCHERS = 3;
 DEVICE void fetch_in_bulk(const Job& job, const Task& task, int panel, int side, bool with_t) {
   const int role = WARPS - 1 - warp_id();
+  order_loads();
   if (role >= FETCHERS) return pass_at(SIDE_BARRIER + side, WARPS);
   auto copy = [&](void* to, const void* from, int bytes) {
     meet_at(SIDE_BARRIER + side, WARPS);
     if (bytes) shared().landed[side].fetch(to, from, bytes);
     shared().landed[side].arrive_after(bytes);
   };
-  const StoredSquare* t = job.t + panel_index(job, task.matrix, task.member, panel);
+  const StoredSquare* t = t_of<false>(job, panel_index(job, task.matrix, task.member, panel));
   if (role == 2) return copy(shared().t + side, t, with_t * sizeof(StoredSquare));
   const int first = max(2 * panel - task.top, role ? task.shift : 0);
   const int end = min(job.tiles - task.top, role ? SPAN : task.shift);

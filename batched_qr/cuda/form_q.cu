@@ -25,8 +25,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) form_q(const Job
     auto choose_next = [&] {
       const int i = __ffs(todo) - 1;
       next = {base - i, side ^= 1, from_lane(reach, i)};
-      source = Source::of(job, task, v_index(job, task.matrix, next.panel), next.reach, from_lane(status, i) & HAS_LO);
-      if (fetches_t()) fetch_t(job, panel_index(job, task.matrix, last, next.panel), side);
+      const u32 lows = lows_of(job, task, next.panel, next.reach, from_lane(status, i) & HAS_LO);
+      source = Source::of(job, task, v_index(job, task.matrix, next.panel), next.reach, lows);
+      if (fetches_t()) fetch_t<true>(job, panel_index(job, task.matrix, last, next.panel), side);
     };
     if (todo) choose_next(), source.fetch<true>(job);
     ROLLED while (todo) {

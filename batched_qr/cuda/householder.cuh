@@ -2,7 +2,6 @@
 #pragma once
 #include "numbers.cuh"
 
-constexpr int STAGE = 8;  // rows that a column sheds before it goes on in fewer registers
 constexpr float NOTHING = 0x1p-100f;  // a squared norm that is far under the rounding of its column
 
 // Both zeros count as positive, because adding nothing may turn one into the other.
@@ -84,13 +83,27 @@ template <int SIDE> struct Column {
     offer<HEIGHT>(j + 1);
   }
 
-  // Takes the steps from j on, with ever fewer registers.
-  template <int HEIGHT> DEVICE void run(int j, int m, int steps) {
+  // Takes the steps from j on. After each STAGE rows that a column sheds, it goes on in fewer registers.
+  template <int HEIGHT, int STAGE> DEVICE void run(int j, int m, int steps) {
     ROLLED for (const int end = min(steps, m - HEIGHT + STAGE); j < end; ++j) step<HEIGHT>(j);
-    if constexpr (HEIGHT > STAGE) run<HEIGHT - STAGE>(j, m, steps);
+    if constexpr (HEIGHT > STAGE) run<HEIGHT - STAGE, STAGE>(j, m, steps);
   }
 
-  // Factors the m x n matrix that the threads hold in `x`, with zeros around it. The rows of H lie `pitch` apart.
+  // Factors the m x n matrix that the threads hold in `x`, with zeros around it. No square may overflow.
+  // Leaves H in `rows`, but for the scale of the part below the diagonal.
+  template <int STAGE> DEVICE Finished reflect_all(int m, int n) {
+    const int steps = min(m, n);
+    offer<SIDE>(0);
+    run<SIDE, STAGE>(0, m, steps);
+    if (steps < m)
+      UNROLL for (int i = 0; i < SIDE; ++i)
+        if (steps + i < m) desk.rows[steps + i][number] = x[i];
+    const Finished finished(desk.rows[number][number], own_below);
+    desk.rows[number][number] = finished.beta;
+    return finished;
+  }
+
+  // The same at any scale. The rows of H lie `pitch` apart.
   DEVICE void factor(int m, int n, float* h, i64 pitch, float* tau) {
     const int steps = min(m, n), height = number < n ? m : 0;
     u32 largest = 0;  // as bits, among which NaN sorts highest
@@ -101,19 +114,11 @@ template <int SIDE> struct Column {
     const float scale = all ? power_of_two(exponent) : not_a_number();
     UNROLL for (int i = 0; i < SIDE; ++i) x[i] *= scale;
 
-    offer<SIDE>(0);
-    run<SIDE>(0, m, steps);
-
-    auto& rows = desk.rows;
-    if (steps < m)
-      UNROLL for (int i = 0; i < SIDE; ++i)
-        if (steps + i < m) rows[steps + i][number] = x[i];
-    const Finished finished(rows[number][number], own_below);
+    const Finished finished = reflect_all<8>(m, n);
     const float undo = power_of_two(-exponent);
-    rows[number][number] = finished.beta;
     if (number < steps) tau[number] = finished.tau;
     h += number;
-    UNROLL for (int i = 0; i < SIDE; ++i) x[i] = rows[i][number] * (i > number ? finished.scale : undo);
+    UNROLL for (int i = 0; i < SIDE; ++i) x[i] = desk.rows[i][number] * (i > number ? finished.scale : undo);
     UNROLL for (int i = 0; i < SIDE; ++i, h = settled(h + pitch))
       if (i < height) *h = x[i];
   }

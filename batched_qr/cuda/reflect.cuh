@@ -62,10 +62,11 @@ template <bool SPLIT> DEVICE void store_y(const Share& x, float scale) {
   }
 }
 
-// C^T += Y^T V^T, times `scale` if they are split. Calls refill(i) once tile i of V is free.
+// C += V Z, where Z is in `y`. Calls refill(i) once tile i of V is free.
 template <bool SPLIT, class Refill>
-DEVICE void update(Block& c, const uint4* rows, u32 reach, float scale, Refill refill) {
+DEVICE void update(Block& c, const uint4* rows, u32 reach, Refill refill) {
   constexpr int AT_ONCE = HALVES_AT_ONCE<SPLIT>;
+  constexpr float scale = 1 / Z_SCALE;
   UNROLL for (int first = 0; first < 2; first += AT_ONCE) {
     SquareRows y[AT_ONCE];
     UNROLL for (int p = 0; p < AT_ONCE; ++p) y[p] = load_rows<SPLIT, true>(shared().y, first + p);
@@ -89,15 +90,13 @@ DEVICE void update(Block& c, const uint4* rows, u32 reach, float scale, Refill r
 
 constexpr float QUIET = V_SCALE;  // rounding noise has smaller products with the reflectors
 
-// Multiplies by the panel's Q^T, or by its Q to go BACKWARD. Going forward, members leave as the panels pass them.
-// All warps call meanwhile() before the crew sums W. If T is `late`, four of them must then bring it and meet the crew.
-// Returns whether the columns are not split, and were all but left alone.
-template <bool SPLIT, bool BACKWARD = false, class Extent = Whole, class Refill = Nothing, class Meanwhile = Nothing>
-DEVICE bool reflect(
-    Block& c, const Reflectors& v, Team& team, Extent extent = {}, Refill refill = {}, Meanwhile meanwhile = {},
+// Leaves in `y` the Z that multiplies by the panel's Q^T, or by its Q to go BACKWARD. Going forward, members leave as
+// the panels pass them. All warps call meanwhile() before the crew sums W. If T is `late`, four of them must then bring
+// it and meet the crew. Returns whether W is quiet: zero if the columns are split, and otherwise all but zero.
+template <bool SPLIT, bool BACKWARD, class Extent, class Meanwhile = Nothing>
+DEVICE bool find_z(
+    const Block& c, const uint4* rows, const Reflectors& v, Team& team, Extent extent, Meanwhile meanwhile = {},
     bool late = false) {
-  if (SPLIT) forget_addresses();
-  const uint4* rows = pinned(own_rows(SPLIT ? 0 : v.side));
   project<SPLIT>(c, rows, v.reach);
   __syncthreads();
   meanwhile();
@@ -110,9 +109,19 @@ DEVICE bool reflect(
     if (late) sync_warps<2 * CREW>();
     UNROLL for (int i = 0; i < 8; ++i) quiet &= fabsf(w[i]) <= (SPLIT ? 0.f : QUIET);
     multiply<!BACKWARD>(shared().t[v.side], w, 1 / V_SCALE);
-    store_y<SPLIT>(w, -1 / (SPLIT ? T_SCALE : T_SCALE * V_SCALE));
+    store_y<SPLIT>(w, -(SPLIT ? Z_SCALE : 1.f) / (T_SCALE * V_SCALE));
   }
-  quiet = __all_sync(ALL_LANES, __syncthreads_and(quiet));
-  update<SPLIT>(c, rows, SPLIT && quiet ? 0 : v.reach, 1 / V_SCALE, refill);  // W is zero far from a band
-  return !SPLIT && quiet;
+  return __all_sync(ALL_LANES, __syncthreads_and(quiet));
+}
+
+template <bool SPLIT> DEVICE const uint4* rows_of(const Reflectors& v) {
+  if (SPLIT) forget_addresses();
+  return pinned(own_rows(SPLIT ? 0 : v.side));
+}
+
+template <bool SPLIT, bool BACKWARD = false, class Extent = Whole, class Refill = Nothing>
+DEVICE void reflect(Block& c, const Reflectors& v, Team& team, Extent extent = {}, Refill refill = {}) {
+  const uint4* rows = rows_of<SPLIT>(v);
+  const bool quiet = find_z<SPLIT, BACKWARD>(c, rows, v, team, extent);
+  update<SPLIT>(c, rows, SPLIT && quiet ? 0 : v.reach, refill);
 }

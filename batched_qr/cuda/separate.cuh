@@ -28,13 +28,14 @@ DEVICE bool may_separate(const Pass& pass) {
   const int rounds = shared().rounds;
   const float corner = shared().own.top[0][0];
   const bool flat = pass.first == 0 && shared().total[0][0] < (1 + 2 * SHIFT) * corner * corner;
-  return __all_sync(ALL_LANES, rounds ? rounds < MOST_ROUNDS && shared().separated_at == pass.first : !flat);
+  const bool goes_on = (rounds < MOST_ROUNDS) & (shared().separated_at == pass.first);
+  return rounds ? goes_on : !flat;
 }
 
 // Whether the panel had better be separated than have a pass end here. A round costs about as much as a pass, and
 // mends all columns at once. It cannot help a column that is clear of the earlier ones already.
 DEVICE bool falls_short(const Pass& pass, int end) {
-  if (pass.width - end <= FEW_COLUMNS || !may_separate(pass)) return false;
+  if (pass.width - end <= FEW_COLUMNS || __all_sync(ALL_LANES, !may_separate(pass))) return false;
   const float pivot = shared().own.r[end][end], growth = shared().total[end][PANEL];
   return __all_sync(ALL_LANES, !(pivot * pivot > CLEAR * shared().total[end][end] && growth >= 0.f));
 }
@@ -129,10 +130,10 @@ DEVICE void separate(Block& c, const Job& job, const Task& task, const Pass& pas
     __syncthreads();
     if (warp_id() == 0) shared().total[lane][lane] *= 1 + SHIFT;
     __syncthreads();
-    if (warp_id() < CREW) cholesky<false, DRAFTS != 0>(pass, false, 0);
+    if (warp_id() < CREW) cholesky<true>(pass, false, 0);
   }
-  __syncthreads();
   UNROLL for (int k = 0; k < 4 * TILES; ++k) staged_row(k / 4, k % 4) = copied(row_of(c[k / 4], k % 4));
+  __syncthreads();
   plan_round(pass, job.m - first);
   divide_rows(task, first, job.m);
   __syncthreads();

@@ -16,10 +16,11 @@ static_assert(WARPS >= CREW && SPAN % 2 == 0, "a member holds a crew, and whole 
 // Powers of two that keep both halves of each operand within FP16's normal range.
 constexpr int NORM_EXPONENT = 12;  // every column's 2-norm starts just under 2^12
 constexpr float V_SCALE = 4096.f;  // |v| <= 1
-constexpr float T_SCALE = 1024.f;  // |t| <= 33
+constexpr float T_SCALE = 4.f;     // see basis.cuh
+constexpr float Z_SCALE = 256.f;   // of what V is multiplied by in an update, when that is split
 
 // What a panel says of itself. V is stored before T, and READY is for both. Draft k has HAS_DRAFT << k.
-constexpr u32 READY = 1, LIVE = 2, HAS_LO = 4, HAS_V = 8, HAS_DRAFT = 16;
+constexpr u32 READY = 1, LIVE = 2, HAS_LO = 4, HAS_V = 8, SEPARATED = 16, HAS_DRAFT = 32;
 
 // Whether a task starts on the panel just before its own as soon as that has V, while T is still being worked out.
 constexpr bool EAGER = WARPS >= 2 * CREW && !STAYS;
@@ -30,7 +31,7 @@ struct Job {
   float* tau;
   StoredTile* v_hi;
   StoredTile* v_lo;
-  StoredSquare* t;
+  StoredSquare* t;  // see t_of
   uint4* answers;  // see draft.cuh
   // The next four start as zeros.
   u32* status;  // [matrix][member][block]
@@ -44,27 +45,44 @@ struct Job {
   int tiles, blocks, panels, v_tiles;  // in one matrix
   int vacant;  // tiles that a team's first member lacks
   float fp16_limit, drop_limit, growth_budget;  // see columns.cuh
+  int drafts;  // see earlier.cuh
+  int first_short, needs_v;  // see basis.cuh, as for the next two
+  float strain, short_strain;
+  int border;  // see border_of
 };
+
+// A panel with only a few more rows than columns is ill-conditioned, and so slow that it shows in a small matrix. The
+// launcher avoids that by giving A a border: the kernel then factors diag(I, A), and leaves the border out of H and tau.
+// `m` and `n` count the border, which is one tile wide or none.
+constexpr bool MAY_HAVE_BORDER = !STAYS && !TEAMS;
+DEVICE int border_of(const Job& job) { return MAY_HAVE_BORDER ? job.border : 0; }
 
 // What the warps of gram.cuh tell each other. Where Cholesky has warps of its own, they may run far ahead.
 constexpr int STEPS = PANEL / CREW, SERIAL_WARPS = WARPS < 2 * CREW ? CREW : 2 * CREW;
 struct Board {
-  struct Step {  // four rows of each, as [column][row]; those of R belong to the step before
-    float gram[PANEL][CREW], top[PANEL][CREW], r_before[PANEL][CREW];
-    float unit[DRAFTS ? 2 * PANEL : 1][CREW];  // what Cholesky, and LU, have made of I
+  struct Step {  // four rows of each, as [column][row]; those `before` belong to the step before
+    union {
+      float gram[PANEL][CREW];
+      float kernel[CREW][PANEL];  // see kernel_entry
+    };
+    float top[PANEL][CREW], r_before[PANEL][CREW];
+    float pivots_before[12], upper_before[12];  // the pivot blocks of R and of U
   } steps[STEPS + 1];
-  float columns[CREW][CREW][STEPS], inverses[CREW][PANEL];  // each warp's own
+  float units[CREW][CREW], squares[CREW][STEPS];  // UNIT I, and each warp's part of the diagonal of P^T P
+  bool lost;
 };
 
 // Barrier 0 is the thread block's, and the next two belong to sync_warps. Then each step has one, and each side of `v`.
-constexpr int SIDE_BARRIER = 3 + STEPS, CORNER_BARRIER = SIDE_BARRIER + 2;
+constexpr int STEP_BARRIER = 3, SIDE_BARRIER = STEP_BARRIER + STEPS, CORNER_BARRIER = SIDE_BARRIER + 2;
 
 constexpr int MOST_ROOM = 30;  // far below FP32's rounding
 
 // How to treat a task's columns. See columns.cuh.
 struct Care {
   bool finite, negligible, split;
+  bool tight;  // whether FP16 would use most of its share of the tolerance
   bool wary;  // whether a panel was separated just before, or had no sound draft
+  bool lacks_ticket;  // for the next task
   float growth, pass_growth;  // see allow_growth
   float noise[PANEL];  // a squared norm: if FP16 leaves no more of any column, the rest may be dropped
   short exponent[PANEL];  // times 2^exponent, a column's norm is in [2^11, 2^12)
@@ -96,7 +114,9 @@ struct Task {
     Task task;
     task.ticket = ticket;
     u32 members = TEAMS ? job.members : 1, index = task.ticket / members;
-    const u32 all = (job.out_columns + PANEL - 1) / PANEL, lead = min(u32(job.lead), all), blocks = all - lead;
+    // No ticket has the top bit. Adding it keeps all this from being worked out early, and held in scarce registers.
+    const u32 all = (job.out_columns + PANEL - 1) / PANEL + (ticket >> 31);
+    const u32 lead = min(u32(job.lead), all), blocks = all - lead;
     const bool leads = index < job.batch * lead;
     if (!leads) index -= job.batch * lead;
     const u32 early = (blocks + 1) / 2, rest = job.batch - job.head, since = index - job.head * early;
@@ -119,6 +139,9 @@ struct Task {
     return task;
   }
 
+  // What follows from the task is then worked out anew, and not kept in scarce registers.
+  DEVICE void forget() { forget_addresses(), ::forget(matrix), ::forget(block), ::forget(shift); }
+
   DEVICE bool exists(const Job& job) const { return ticket < job.tickets; }
   DEVICE bool has_diagonal() const { return u32(2 * block - top) < SPAN; }
   DEVICE bool in_diagonal_warp() const { return has_diagonal() && warp_id() < 2; }
@@ -136,15 +159,17 @@ struct Task {
 };
 
 // What lives when. A task goes through these phases in order, and repeats the last three for each pass.
+// A sound panel leaves out the last.
 //
-//   phase                    | v                | first union | total          | y      | second union
-//   assess (columns.cuh)     | the columns      | norms       |                |        |
-//   reflect (reflect.cuh)    | earlier panels   | partial     |                | -T^T W | t[0], t[1]
-//   apply_draft (draft.cuh)  | the draft        | partial     | the top of C   | -Z     | the answer
-//   gram_matrix (panel.cuh)  |                  | partial     | P^T P          |        | own.top, own.r
-//   factor_gram (panel.cuh)  | the answer       | board       | P^T P, growth  | U^-T   | own.top, own.r
-//   store_v, finish_pass     | own V, or next A | partial,    | V^T V          |        | own.t, own.r
-//                            |                  | then taus   |                |        |
+//   phase                    | v              | first union | total         | y           | second union
+//   assess (columns.cuh)     | the columns    | norms       |               |             |
+//   reflect (reflect.cuh)    | earlier panels | partial     |               | Z           | t[0], t[1]
+//   apply_draft (draft.cuh)  | the draft      | partial     | the top of C  | Z           | the answer
+//   gram_matrix (panel.cuh)  |                | partial     | P^T P         |             | own.top, own.r
+//   gram.cuh                 |                | board       | P^T P, growth | columns,    | own.top, own.r
+//                            |                |             |               | then U^-T   |
+//   reflectors.cuh           | own V          | partial,    | V^T V         |             | own.t, own.r
+//                            |                | then taus   |               |             |
 //
 // Between two passes `reflect` applies the task's own V, and finds own.t as t[0]. own.r lasts until the store.
 // separate.cuh may follow factor_gram. It uses up `v`, `total` and `y`, and its F lasts in own.r.
@@ -159,7 +184,10 @@ struct Shared {
     Desk<PANEL> desk;
   };
   float total[PANEL][PANEL + 4];
-  StoredSquare y;
+  union {
+    StoredSquare y;
+    float columns[STEPS + 1][CREW][STEPS - 1][CREW];  // see lower_upper
+  };
   union {
     StoredSquare t[2];
     struct {
@@ -182,7 +210,6 @@ static_assert(RESIDENT * THREADS * (16 * TILES + 64) <= 65536, "the columns leav
 static_assert(sizeof(Board) <= sizeof(Shared::partial), "Shape.shared_bytes counts only `partial` of its union");
 static_assert(sizeof(Shared::own) - sizeof(Shared::own.r) == sizeof(StoredSquare), "own.t is t[0], and own.r follows");
 static_assert(sizeof(Shared::total[0]) == 4 * (PANEL + CREW), "each crew warp keeps a growth beside a row");
-static_assert(sizeof(StoredSquare) >= CREW * sizeof(Shared::total[0]), "Cholesky reads junk rows of `total` in `y`");
 static_assert(sizeof(Shared::partial[0]) == 4 * 1024, "sum_partials steps from warp to warp by 1024 floats");
 static_assert(CORNER_BARRIER < 16, "the hardware has no more barriers");
 static_assert(!DRAFTS || WARPS == 3 * CREW, "eight warps await an answer, beside the crew");
@@ -229,10 +256,19 @@ DEVICE Task first_task(const Job& job, bool last_first = false) {
   return next_task();
 }
 
+// Stores tau for the task's column of this lane's number, if it has one.
+DEVICE void store_tau(const Job& job, const Task& task, float tau) {
+  const u32 steps = min(job.m, job.n) - border_of(job), column = PANEL * task.block + lane_id() - border_of(job);
+  if (task.has_diagonal() && column < steps) job.tau[u64(task.matrix) * steps + column] = tau;
+}
+
 // Where a member keeps a panel's status and T.
 DEVICE u32 panel_index(const Job& job, u32 matrix, int member, int panel) {
   return (TEAMS ? matrix * job.members + member : matrix) * job.panels + panel;
 }
+
+// A panel has one T for the tasks that split their operands, and one for the others. `index` is its `panel_index`.
+template <bool SPLIT> DEVICE StoredSquare* t_of(const Job& job, u32 index) { return job.t + (2 * index + SPLIT); }
 
 // Where tile 0 of a panel's V would be. Tiles above the diagonal take no room.
 DEVICE u32 v_index(const Job& job, u32 matrix, int panel) {

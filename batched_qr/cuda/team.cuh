@@ -89,6 +89,18 @@ struct Team {
     first = lowest_member(job, panel);
   }
 
+  // The couriers give every member the square of the one that holds the panel's top. That one reads it back too,
+  // since the mail costs a bit. All post, so that each box is filled in each round.
+  template <int PITCH> DEVICE void spread(float (*square)[PITCH], int panel) {
+    const int lowest = lowest_member(job, panel), courier = warp_id() - FIRST_COURIER;
+    if (!TEAMS || lowest == job.members - 1 || u32(courier) >= CREW) return;
+    float* own = square[8 * courier + (lane_id() >> 2)] + 8 * (lane_id() & 3);
+    Share x;
+    ++tops_sent;
+    load_floats(x, own), tops().post(x, member);
+    tops().collect<1>(lowest, lowest + 1, [&](const Share& top) { store_floats(own, top); });
+  }
+
   // A last round of zeros tells the others that this member has read all its mail.
   DEVICE void leave() {
     const Share zeros = {};

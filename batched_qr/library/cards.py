@@ -1,6 +1,9 @@
 """What the library asks of a GPU. Tests put the emulator in the place of `row_limit`, `route` and `queue`."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
+from contextvars import ContextVar
 
 import torch
 
@@ -8,6 +11,9 @@ from batched_qr import routes
 from batched_qr.blocked import BlockedRoute
 from batched_qr.shapes import most_rows
 from batched_qr.tiny import TinyRoute
+
+_ALONE, _SHARING = 8, 2  # the SMs that a task may spread over
+_SPREAD = ContextVar("spread", default=_ALONE)
 
 
 @functools.cache
@@ -19,7 +25,17 @@ def row_limit(device: torch.device) -> int:
 
 
 def route(a: torch.Tensor, contest: bool) -> TinyRoute | BlockedRoute:
-    return routes.gpu_route(a.get_device(), a.shape, contest)
+    return routes.gpu_route(a.get_device(), a.shape, contest, _SPREAD.get())
+
+
+@contextlib.contextmanager
+def sharing() -> Iterator[None]:
+    """For calls that run side by side. Each then keeps fewer SMs waiting."""
+    before = _SPREAD.set(_SHARING)
+    try:
+        yield
+    finally:
+        _SPREAD.reset(before)
 
 
 def queue(a: torch.Tensor) -> int:

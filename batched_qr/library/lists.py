@@ -60,7 +60,7 @@ def _share_card(device: torch.device, work: Sequence[tuple[int, Callable[[], Pai
         for cost, run in sorted(work, key=lambda piece: -piece[0]):
             stream = min(loads, key=loads.__getitem__)
             loads[stream] += cost
-            with torch.cuda.stream(stream):
+            with torch.cuda.stream(stream), cards.sharing():
                 for result in run():
                     result.record_stream(callers)
     finally:

@@ -20,6 +20,8 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from enum import IntEnum
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from types import ModuleType
@@ -74,49 +76,197 @@ def row_major(*shape: int) -> tuple[tuple[int, ...], tuple[int, ...], torch.dtyp
 
 
 # ====================================================================================================
-# kernel_runtime/cache.py
-# Keeps compiled code on disk. A damaged file counts as missing, and a read-only cache is skipped.
+# kernel_runtime/calls.py
+# Describes a whole call to the C++ caller: one FP32 tensor in, some launches, and one or two tensors out.
 # ====================================================================================================
 
-_LOG = logging.getLogger("kernel_runtime")
+class Base(IntEnum):
+    """What only the call knows: four addresses, and the input's strides. cpp/shortcut.cpp has this order."""
+
+    INPUT = 1
+    FIRST_OUTPUT = 2
+    SECOND_OUTPUT = 3
+    SCRATCH = 4
+    STRIDE_0 = 5
+    STRIDE_1 = 6
+    STRIDE_2 = 7
 
 
-def _cache_path(recipe: object) -> Path:
-    key = hashlib.sha256(repr(recipe).encode())
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "kernel_runtime"
-    return folder / f"{key.hexdigest()[:32]}.bin"
+class Launch(NamedTuple):
+    """The kernel may be started early, so it must begin with `await_kernel_ahead()`."""
+
+    kernel: Kernel
+    blocks: int
+    job: ctypes.Structure
+    bases: Mapping[str, Base]  # what the caller adds to each of these 64-bit fields of the job
 
 
-def load_code(recipe: object) -> bytes | None:
-    """`recipe` holds all that the code depends on."""
-    with contextlib.suppress(OSError):
-        stored = _cache_path(recipe).read_bytes()
-        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
-            return stored[32:]
-    return None
+class Output(NamedTuple):
+    """Up to three axes, the first with the largest stride. A second output lies just behind the first."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
 
 
-def store_code(recipe: object, code: bytes) -> bytes:
-    path = _cache_path(recipe)
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-            draft.write(hashlib.sha256(code).digest() + code)
-        os.replace(draft.name, path)
-    return code
+class Call(NamedTuple):
+    """It follows from the input's shape alone, which has three axes."""
+
+    device: Device
+    launches: Sequence[Launch]
+    shape: tuple[int, int, int]
+    outputs: Sequence[Output]
+    scratch_bytes: int = 0
+    takes_views: bool = True  # or else only a contiguous input that is aligned to 16 bytes
 
 
-def cached_code(recipe: object, build: Callable[[], bytes], what: str) -> bytes:
-    """Of all who miss at once, one builds and the others wait. Each says so, unless `what` is empty."""
-    if code := load_code(recipe):
-        return code
-    path = _cache_path(recipe)
-    if what:
-        _LOG.warning("Compiling %s into %s. This happens once, and takes up to 20 s.", what, path.parent)
-    with contextlib.ExitStack() as held:
-        with contextlib.suppress(OSError):
-            held.enter_context(FileLock(path.with_suffix(".lock")))
-        return load_code(recipe) or store_code(recipe, build())
+# ====================================================================================================
+# kernel/chain.py
+# A call as a chain of kernels with one argument.
+# ====================================================================================================
+
+Link = tuple[Kernel, int]  # with its number of thread blocks
+
+_ADDRESSES = {"a": Base.INPUT, "l": Base.FIRST_OUTPUT, "scratch": Base.SCRATCH}
+
+
+class Chain:
+    """`job` has the addresses `a`, `l` and `scratch`, and the sizes `batch` and `n`."""
+
+    def __init__(
+        self, device: Device, job: ctypes.Structure, links: Sequence[Link], scratch_words: int = 0
+    ) -> None:
+        self._device, self._job, self._links, self._scratch_words = device, job, links, scratch_words
+
+    def call(self) -> Call:
+        launches = [Launch(*link, self._job, _ADDRESSES) for link in self._links]
+        shape = self._job.batch, self._job.n, self._job.n
+        lower = Output(*row_major(*shape)[:2])
+        return Call(self._device, launches, shape, [lower], 4 * self._scratch_words, takes_views=False)
+
+    def factor(self, a: torch.Tensor) -> torch.Tensor:
+        """The same from Python. `a` is contiguous, and aligned to 16 bytes."""
+        out, scratch = (self._device.empty(*row_major(*shape)) for shape in (a.shape, [self._scratch_words]))
+        job = type(self._job).from_buffer_copy(self._job)
+        job.a, job.l, job.scratch = a.data_ptr(), out.data_ptr(), scratch.data_ptr()
+        self._enqueue(a, job)
+        return out
+
+    def _enqueue(self, a: torch.Tensor, job: Any) -> None:
+        for kernel, blocks in self._links:
+            kernel.launch(blocks, 0, job)
+
+
+# ====================================================================================================
+# kernel/blocked.py
+# The routes above n = 128: an FP16 attempt that measures its residual, and a redo where it is large.
+# ====================================================================================================
+
+_TILE, _BLOCK_BYTES, _STAGE_BYTES = 128, 512, 16384
+_MOST_STAGES = 4  # more would take from L1, which holds the loads in flight
+_GROUP = 24  # matrices that advance together, if there are more tasks than SMs
+
+
+class BlockedJob(ctypes.Structure):
+    """See cuda/tile_job.cuh."""
+
+    _fields_ = (
+        *fields_of(ctypes.c_void_p, "a l scratch halves products"),
+        *fields_of(ctypes.c_longlong, "redo_at sums_at verdicts_at packets_at slabs_at"),
+        *fields_of(ctypes.c_int, "batch n tiles group first last"),
+        ("residual_unit", ctypes.c_float),
+    )
+
+
+def residual_limit(n: int) -> float:
+    """The contest's tolerance, less a tenth. The cap keeps a clearly indefinite matrix from passing."""
+    return min(0.9 * 20 * n * 2.0**-23, 1e-3)
+
+
+def _blocked_kernel(device: Device, n: int, split: bool, panels: bool) -> Kernel:
+    fixed = (67 if split else 72) * 1024
+    stages = min((device.shared_per_block - fixed) // _STAGE_BYTES, _MOST_STAGES)
+    defines = {"SPLIT": split, "WHOLE": n % _TILE == 0, "ALIGNED": n % 4 == 0, "PANELS": panels}
+    sizes = {"WARPS": 10, "STAGES": stages, "SHARED_BYTES": fixed + stages * _STAGE_BYTES}
+    return device.kernel("blocked.cu", "blocked", {k: int(v) for k, v in defines.items()} | sizes, BlockedJob)
+
+
+def _job_and_links(device: Device, batch: int, n: int, panels: bool) -> tuple[BlockedJob, list[Link], int]:
+    """The argument, the launches that clear, attempt and redo, and the words of scratch."""
+    tiles = -(-n // _TILE)
+    under = tiles * (tiles - 1) // 2
+    tasks = batch * (under + 1)
+    job = BlockedJob(batch=batch, n=n, tiles=tiles, last=tiles, residual_unit=4 / residual_limit(n))
+    job.group = batch if tasks <= device.sm_count else min(batch, _GROUP)
+    counters = 4 * (tiles + 32 + batch * tiles)
+    sizes = [counters, counters, 8 * batch * tiles * _TILE, 8 * batch]
+    sizes += [batch * tiles * 8 * 18 * _BLOCK_BYTES, batch * under * 8 * 16 * _BLOCK_BYTES]
+    *starts, end = accumulate(size + -size % 512 for size in sizes)
+    job.redo_at, job.sums_at, job.verdicts_at, job.packets_at, job.slabs_at = starts
+    clear = device.kernel("blocked_clear.cu", "blocked_clear", {"WARPS": 16}, BlockedJob)
+    links = [
+        (clear, min(-(-job.packets_at // 32768), device.sm_count)),
+        (_blocked_kernel(device, n, False, panels), min(tasks, device.sm_count)),
+        (_blocked_kernel(device, n, True, False), min(tasks, device.sm_count)),
+    ]
+    return job, links, end // 4
+
+
+def blocked_chain(device: Device, batch: int, n: int) -> Chain:
+    return Chain(device, *_job_and_links(device, batch, n, panels=False))
+
+
+class PanelChain(Chain):
+    """The attempt is a launch for each panel of `width` tiles, after a library product of those before."""
+
+    def __init__(self, device: Device, batch: int, n: int, width: int) -> None:
+        super().__init__(device, *_job_and_links(device, batch, n, panels=True))
+        self._width = width
+
+    def _enqueue(self, a: torch.Tensor, job: BlockedJob) -> None:
+        clear, attempt, redo = (partial(kernel.launch, blocks, 0) for kernel, blocks in self._links)
+        halves = a.new_empty((job.batch, _TILE * job.tiles, _TILE * job.tiles), dtype=torch.float16)
+        job.halves = halves.data_ptr()
+        clear(job)
+        for first in range(0, job.tiles, self._width):
+            job.first, job.last = first, min(first + self._width, job.tiles)
+            if first:
+                left = halves[:, _TILE * first :, : _TILE * first]
+                products = torch.bmm(left, left[:, : _TILE * self._width].mT, out_dtype=torch.float32)
+                job.products = products.data_ptr()
+            attempt(job)
+        job.first = 0
+        redo(job)
+
+
+# ====================================================================================================
+# kernel/small.py
+# The route for n up to 128: one launch, of cuda/small_rows.cu up to 32 and of cuda/small_tiles.cu above.
+# ====================================================================================================
+
+SIDES = 32, 64, 128
+
+# For each side: a thread block's warps, the blocks on an SM, and the tiles that a warp updates together.
+_TILE_SHAPES = {64: (2, 8, 2), 128: (8, 2, 4)}
+
+
+class SmallJob(ctypes.Structure):
+    """See cuda/small_panel.cuh."""
+
+    _fields_ = (*fields_of(ctypes.c_void_p, "a l scratch"), *fields_of(ctypes.c_int, "batch n"))
+
+
+def small_chain(device: Device, batch: int, n: int) -> Chain:
+    side = min(side for side in SIDES if side >= n)
+    defines = {"SIDE": side, "WHOLE": int(n == side)}
+    if side in _TILE_SHAPES:
+        warps, resident, group = _TILE_SHAPES[side]
+        defines |= {"WARPS": warps, "RESIDENT": resident, "GROUP": group}
+        defines["SHARED_BYTES"] = 32 * side + 128 * (side + 8 * group + 2)
+        link = device.kernel("small_tiles.cu", "small_tiles", defines, SmallJob), batch
+    else:
+        defines |= {"WARPS": 1, "SHARED_BYTES": 16 * (side * (side + 4) + 4)}
+        link = device.kernel("small_rows.cu", "small_rows", defines, SmallJob), -(-batch // 4)
+    return Chain(device, SmallJob(batch=batch, n=n), [link])
 
 
 # ====================================================================================================
@@ -225,6 +375,9 @@ DEVICE void forget_addresses() {
                "mul.lo.u32 held_lane, held_lane, one; mul.lo.u32 held_warp, held_warp, one;}");
 }
 
+// The same for any number. What follows from it is then not worked out ahead of a loop.
+DEVICE void forget(int& x) { asm volatile("{.reg .u32 one; mov.u32 one, %nctaid.y; mul.lo.u32 %0, %0, one;}" : "+r"(x)); }
+
 DEVICE int lane_id() {
   int id;
   asm volatile("mov.u32 %0, held_lane;" : "=r"(id));
@@ -317,6 +470,18 @@ DEVICE void store_if(bool wanted, float4* p, float4 x) {
                ::"l"(p), "f"(x.x), "f"(x.y), "f"(x.z), "f"(x.w), "r"(u32(wanted)));
 }
 
+// The same for four floats that go to shared memory.
+DEVICE void store_shared_if(bool wanted, float* p, const float* x) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p st.shared.v4.f32 [%0], {%1, %2, %3, %4};}"
+               ::"r"(shared_address(p)), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]), "r"(u32(wanted)) : "memory");
+}
+
+// a or b, in one step that the optimiser cannot turn into a branch or an indexed load.
+DEVICE float either(bool first, float a, float b) {
+  asm("{.reg .pred p; setp.ne.u32 p, %2, 0; selp.f32 %0, %0, %1, p;}" : "+f"(a) : "f"(b), "r"(u32(first)));
+  return a;
+}
+
 // 16 bytes from L2 to shared memory, in the background.
 DEVICE void copy_async(void* to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
@@ -346,10 +511,6 @@ template <int PENDING> DEVICE void await_copies() {
 template <int COUNT> DEVICE void sync_warps() {
   asm volatile("bar.sync %0, %1;" ::"n"(COUNT / 4), "n"(32 * COUNT) : "memory");
 }
-
-// Four warps hand a step over to four others, and only those wait. Each step has a barrier of its own.
-DEVICE void hand_over(int step) { asm volatile("bar.arrive %0, 256;" ::"r"(3 + step) : "memory"); }
-DEVICE void take_over(int step) { asm volatile("bar.sync %0, 256;" ::"r"(3 + step) : "memory"); }
 
 // Lets the next kernel start, and waits until the one ahead has ended and its writes show. A kernel that was
 // launched to start early must neither load nor store before this.
@@ -403,6 +564,112 @@ DEVICE void store_relaxed(uint4* p, uint4 x) {
                "st.relaxed.gpu.global.b128 [%0], x;}" ::"l"(p), "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w) : "memory");
 }
 """,
+    'signals.cuh': r"""// Barriers, bulk copies to shared memory that report to them, and where that memory begins.
+#pragma once
+#include "ptx.cuh"
+
+#ifndef BULK
+#define BULK (__CUDA_ARCH__ >= 900)  // whether there is a copy engine; without one, a warp makes the copies
+#endif
+
+// From sm_90 on, the address of shared memory holds the thread block's rank in its cluster. Reading that is slow, and
+// keeping it takes a register. With no cluster the address is a constant, which a kernel must check as it begins.
+constexpr u32 SHARED_START = __CUDA_ARCH__ >= 900 ? 1024 : 0;
+template <class T> DEVICE T& fixed_shared_memory() {
+  return SHARED_START ? *static_cast<T*>(__cvta_shared_to_generic(SHARED_START)) : shared_memory<T>();
+}
+
+DEVICE void check_shared_start() {
+  if (SHARED_START && shared_address(&shared_memory<char>()) != SHARED_START) __trap();
+}
+
+// A named barrier, from 1 to 15, for a number of warps. Those that only `pass` it do not wait.
+DEVICE void meet_at(int barrier, int warps) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory");
+}
+
+DEVICE void pass_at(int barrier, int warps) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory");
+}
+
+// An mbarrier. A round ends when all its warps have arrived, and their copies have landed.
+// Nobody may fall two rounds behind.
+struct Signal {
+  u64 state;
+
+  DEVICE void expect(int warps) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(warps) : "memory");
+  }
+
+  DEVICE void arrive() {
+    __syncwarp();
+    asm volatile("{.reg .pred p; .reg .b64 state; setp.eq.u32 p, %1, 0; @p mbarrier.arrive.shared.b64 state, [%0];}"
+                 ::"r"(shared_address(this)), "r"(lane_id()) : "memory");
+  }
+
+  // Only the lowest bit of `round` counts. The round before the first has always ended.
+  DEVICE bool has_ended(u32 round) {
+    u32 ended;
+    asm volatile("{.reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
+                 : "=r"(ended) : "r"(shared_address(this)), "r"(round & 1) : "memory");
+    return ended;
+  }
+
+  DEVICE void await(u32 round) {
+#if BULK
+    asm volatile("{.reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra.uni again;}"
+                 ::"r"(shared_address(this)), "r"(round & 1) : "memory");
+#else
+    while (!has_ended(round)) {}
+#endif
+  }
+
+  // A warp starts a copy to shared memory. It then calls `arrive_after` with the bytes of all its copies.
+  DEVICE void fetch(void* to, const void* from, int bytes) {
+#if BULK
+    asm volatile("{.reg .pred p; elect.sync _|p, -1;"
+                 "@p cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];}"
+                 ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(this)) : "memory");
+#else
+    for (int at = 16 * lane_id(); at < bytes; at += 512) copy_async((char*)to + at, (const char*)from + at);
+#endif
+  }
+
+  DEVICE void arrive_after(int bytes) {
+#if BULK
+    asm volatile("{.reg .pred p; elect.sync _|p, -1; @p mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;}"
+                 ::"r"(shared_address(this)), "r"(bytes) : "memory");
+#else
+    asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(this)) : "memory");
+    arrive();
+#endif
+  }
+};
+
+// Between an acquiring load and a `fetch` of what it announced.
+DEVICE void order_fetches() {
+#if BULK
+  asm volatile("fence.proxy.async.global;" ::: "memory");
+#endif
+}
+
+// Between a thread's loads from shared memory and the signal that lets a `fetch` overwrite it. The signal alone does
+// not order them: on an H100 the copy can overtake a load that waits behind stores.
+DEVICE void order_loads() {
+#if BULK
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+// Lane 0 raises a counter, once all that the warp has written or waited for can be seen.
+DEVICE void raise_counter(u32* p, u32 count) {
+  __syncwarp();
+  if (lane_id() == 0) asm volatile("red.release.gpu.global.max.u32 [%0], %1;" ::"l"(p), "r"(count) : "memory");
+}
+
+// Has `x` worked out by here. The optimiser would put a sum off until it is used, and keep all its terms.
+DEVICE void settle(float& x) { asm volatile("" : "+f"(x)); }
+""",
 }
 
 
@@ -413,307 +680,6 @@ def reached(file: str, sources: Sources) -> dict[str, str]:
         included = re.findall(r'^\s*#\s*include\s*["<](.+?)[">]', sources[name], re.MULTILINE)
         names += sorted(sources.keys() & set(included) - set(names))
     return {name: sources[name] for name in names}
-
-
-# ====================================================================================================
-# kernel_runtime/layout.py
-# Makes the compiler check a `ctypes.Structure` against the C struct that it mirrors.
-# ====================================================================================================
-
-_C_TYPES: dict[object, str] = {
-    ctypes.c_int: "int",
-    ctypes.c_uint: "unsigned",
-    ctypes.c_longlong: "long long",
-    ctypes.c_ulonglong: "unsigned long long",
-    ctypes.c_float: "float",
-    ctypes.c_double: "double",
-}
-_TRAITS = """
-#ifdef __CUDACC_RTC__
-#define PLACE_OF(type, field) __INTADDR__(&((type*)0)->field)
-#else
-#define PLACE_OF __builtin_offsetof
-#endif
-template <class C, class Python> constexpr bool mirrors = false;
-template <class T> constexpr bool mirrors<T, T> = true;
-template <class T> constexpr bool mirrors<T*, void> = true;
-"""
-
-
-def layout_assertions(*structs: type[ctypes.Structure]) -> str:
-    """C++ that asserts each struct's size, each field's place, and each simple field's type."""
-    return f"\nnamespace layout {{{_TRAITS}{''.join(map(_assertions, structs))}}}\n"
-
-
-def _assertions(fields: type[ctypes.Structure]) -> str:
-    struct = fields.__name__
-    claims = {struct: f"sizeof({struct}) == {ctypes.sizeof(fields)}"}
-    for name, kind, *_ in fields._fields_:
-        claim = f"PLACE_OF({struct}, {name}) == {getattr(fields, name).offset}"
-        if c_type := "void" if kind is ctypes.c_void_p else _C_TYPES.get(kind):
-            claim += f" && mirrors<decltype({struct}::{name}), {c_type}>"
-        claims[f"{struct}::{name}"] = claim
-    return "".join(f'static_assert({claim}, "{what} differs in Python");\n' for what, claim in claims.items())
-
-
-# ====================================================================================================
-# kernel_runtime/compiler.py
-# Compiles CUDA sources with the NVRTC that comes with torch.
-# ====================================================================================================
-
-@functools.cache
-def _nvrtc() -> ctypes.CDLL:
-    name = f"libnvrtc.so.{(torch.version.cuda or '13').partition('.')[0]}"
-    wheels = [str(path) for folder in sys.path for path in Path(folder).glob(f"nvidia/*/lib/{name}")]
-    for candidate in [*wheels, name]:
-        with contextlib.suppress(OSError):
-            library = ctypes.CDLL(candidate)
-            # NVRTC opens this one by its bare name, which works only once it is loaded.
-            for builtins in Path(candidate).parent.glob("libnvrtc-builtins.so.*"):
-                ctypes.CDLL(str(builtins))
-            return library
-    raise RuntimeError(f"Cannot load {name}. Install a CUDA build of torch, or nvidia-cuda-nvrtc.")
-
-
-def _version() -> tuple[int, int]:
-    major, minor = ctypes.c_int(), ctypes.c_int()
-    _nvrtc().nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
-    return major.value, minor.value
-
-
-def has_nvrtc() -> bool:
-    with contextlib.suppress(RuntimeError):
-        return bool(_nvrtc())
-    return False
-
-
-def _strings(texts: Sequence[str]) -> ctypes.Array[ctypes.c_char_p]:
-    return (ctypes.c_char_p * len(texts))(*(text.encode() for text in texts))
-
-
-def _read(program: ctypes.c_void_p, part: str) -> bytes:
-    size = ctypes.c_size_t()
-    getattr(_nvrtc(), f"nvrtcGet{part}Size")(program, ctypes.byref(size))
-    buffer = ctypes.create_string_buffer(size.value)
-    getattr(_nvrtc(), f"nvrtcGet{part}")(program, buffer)
-    return buffer.raw
-
-
-def compile_cubin(file: str, options: Sequence[str], *, sources: Sources) -> tuple[bytes, str]:
-    """The machine code of one source file, and what the compiler said."""
-    program = ctypes.c_void_p()
-    headers = _strings(list(sources.values())), _strings(list(sources))
-    _nvrtc().nvrtcCreateProgram(
-        ctypes.byref(program), sources[file].encode(), file.encode(), len(sources), *headers
-    )
-    try:
-        status = _nvrtc().nvrtcCompileProgram(program, len(options), _strings(options))
-        log = _read(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
-        if status:
-            raise RuntimeError(f"NVRTC could not compile {file} with {' '.join(options)}:\n{log}")
-        return _read(program, "CUBIN"), log
-    finally:
-        _nvrtc().nvrtcDestroyProgram(ctypes.byref(program))
-
-
-def compiler_options(architecture: str, defines: Defines) -> list[str]:
-    macros = [f"-D{name}={value}" for name, value in defines.items()]
-    return [f"--gpu-architecture={architecture}", "--std=c++17", "-default-device", "-lineinfo", *macros]
-
-
-def cached_cubin(file: str, options: Sequence[str], *, sources: Sources) -> bytes:
-    """The same machine code, from the cache. It is keyed by only the sources that the file reaches."""
-    settings = (flag.removeprefix("-D") for flag in options if flag.startswith(("-D", "--gpu")))
-    return cached_code(
-        (reached(file, sources), list(options), _version()),
-        lambda: compile_cubin(file, options, sources=sources)[0],
-        f"{file} ({' '.join(settings).removeprefix('--gpu-architecture=')})",
-    )
-
-
-class Build(NamedTuple):
-    """One run of the compiler. The driver, the warm-up and the tests all make theirs with `of`."""
-
-    file: str
-    options: list[str]
-    sources: Sources
-
-    @staticmethod
-    def of(
-        file: str, sources: Sources, architecture: str, defines: Defines, fields: type[ctypes.Structure]
-    ) -> "Build":
-        files = reached(file, sources) | {file: sources[file] + layout_assertions(fields)}
-        return Build(file, compiler_options(architecture, defines), files)
-
-    def cubin(self) -> bytes:
-        return cached_cubin(self.file, self.options, sources=self.sources)
-
-    def check(self) -> None:
-        """Raises what the compiler's front end finds, which is quick. Before 12.9, NVRTC compiles it all."""
-        options = self.options + ["--fdevice-syntax-only"] * (_version() >= (12, 9))
-
-        def passed() -> bytes:
-            compile_cubin(self.file, options, sources=self.sources)
-            return b"valid"
-
-        cached_code((self, "check"), passed, "")
-
-
-# ====================================================================================================
-# kernel_runtime/driver.py
-# Loads and launches kernels through the CUDA driver, at a few microseconds a launch.
-# ====================================================================================================
-
-_SHARED_OPT_IN, _DYNAMIC_SHARED_SIZE, _SHARED_PER_SM = 97, 8, 81  # the driver's attribute numbers
-
-
-class LaunchConfig(ctypes.Structure):
-    """The driver's CUlaunchConfig."""
-
-    _fields_ = (
-        *fields_of(ctypes.c_uint, "blocks grid_y grid_z threads block_y block_z shared_bytes"),
-        *fields_of(ctypes.c_void_p, "queue attributes"),
-        ("attribute_count", ctypes.c_uint),
-    )
-
-
-@functools.cache
-def _libcuda() -> ctypes.CDLL:
-    return ctypes.CDLL("libcuda.so.1")
-
-
-def _call(function: str, *arguments: Any) -> None:
-    if status := getattr(_libcuda(), function)(*arguments):
-        text = ctypes.c_char_p()
-        _libcuda().cuGetErrorString(status, ctypes.byref(text))
-        raise RuntimeError(f"{function} failed: {(text.value or b'unknown error').decode()} ({status}).")
-
-
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
-def _allocator(index: int, is_only_gpu: bool) -> Allocate:
-    """Inductor's way to a new tensor skips the dispatcher, but it knows only the current device."""
-    quick = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
-    if quick and is_only_gpu:
-        return quick
-    device = torch.device("cuda", index)
-    return lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device=device)
-
-
-class Gpu:
-    """One card, with the kernels in `sources`."""
-
-    def __init__(self, index: int, sources: Sources) -> None:
-        card = torch.cuda.get_device_properties(index)
-        if card.major < 8:
-            raise RuntimeError(f"{card.name} is sm_{card.major}{card.minor}, and these kernels need sm_80.")
-        self.architecture = f"sm_{card.major}{card.minor}"
-        self._sources = sources
-        self._starts_early = card.major >= 9
-        self._handle, self._context = ctypes.c_int(), ctypes.c_void_p()
-        _call("cuInit", 0)
-        _call("cuDeviceGet", ctypes.byref(self._handle), index)
-        _call("cuDevicePrimaryCtxRetain", ctypes.byref(self._context), self._handle)
-        self.sm_count: int = card.multi_processor_count
-        self.shared_per_block = self._attribute(_SHARED_OPT_IN)
-        self.shared_per_sm = self._attribute(_SHARED_PER_SM)
-        self.is_only_gpu = torch.cuda.device_count() == 1
-        self.empty = _allocator(index, self.is_only_gpu)
-        self._kernels: dict[tuple[object, ...], Kernel] = {}
-
-    def kernel(self, file: str, name: str, defines: Defines, fields: type[ctypes.Structure]) -> Kernel:
-        if (key := (file, name, *defines.items())) not in self._kernels:
-            cubin = Build.of(file, self._sources, self.architecture, defines, fields).cubin()
-            self._kernels[key] = self.load(cubin, name, defines)
-        return self._kernels[key]
-
-    def load(self, cubin: bytes, name: str, defines: Defines) -> Kernel:
-        module, function = ctypes.c_void_p(), ctypes.c_void_p()
-        shared = defines.get("SHARED_BYTES", 0)
-        self._in_context("cuModuleLoadData", ctypes.byref(module), cubin)
-        self._in_context("cuModuleGetFunction", ctypes.byref(function), module, name.encode())
-        self._in_context("cuFuncSetAttribute", function, _DYNAMIC_SHARED_SIZE, shared)
-        return self._launcher(function, 32 * defines["WARPS"], shared)
-
-    def zero(self, address: int, words: int, queue: int) -> None:
-        arguments = ctypes.c_void_p(address), 0, ctypes.c_size_t(words), ctypes.c_void_p(queue)
-        # Unlike a launch, this need not fail when another device is current.
-        if not self.is_only_gpu or _libcuda().cuMemsetD32Async(*arguments):
-            self._in_context("cuMemsetD32Async", *arguments)
-
-    def _launcher(self, function: ctypes.c_void_p, threads: int, shared: int) -> Kernel:
-        config, parameters = LaunchConfig(0, 1, 1, threads, 1, 1, shared), (ctypes.c_void_p * 1)()
-        arguments = ctypes.byref(config), function, parameters, None
-        send, lock = _libcuda().cuLaunchKernelEx, threading.Lock()
-
-        def launch(blocks: int, queue: int, job: ctypes.Structure) -> None:
-            with lock:
-                config.blocks, config.queue, parameters[0] = blocks, queue, ctypes.addressof(job)
-                if send(*arguments):  # perhaps another device is current, or none
-                    self._in_context("cuLaunchKernelEx", *arguments)
-
-        return Kernel(launch, (_address(send), _address(function)), shared, self._starts_early, threads)
-
-    def _attribute(self, number: int) -> int:
-        value = ctypes.c_int()
-        _call("cuDeviceGetAttribute", ctypes.byref(value), number, self._handle)
-        return value.value
-
-    def _in_context(self, function: str, *arguments: Any) -> None:
-        _call("cuCtxPushCurrent_v2", self._context)
-        try:
-            _call(function, *arguments)
-        finally:
-            _call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
-
-
-# ====================================================================================================
-# kernel/chain.py
-# A call as a chain of kernels with one argument, each allowed to start while the one ahead still runs.
-# ====================================================================================================
-
-# The driver's CUlaunchAttribute for a programmatic dependent launch.
-_EARLY_START = (ctypes.c_int * 18)(6, 0, 1)
-_Send = ctypes.CFUNCTYPE(ctypes.c_int)
-
-
-class Launch:
-    """The kernel must call `await_kernel_ahead()` first. It runs on the default queue."""
-
-    def __init__(self, kernel: Kernel, blocks: int) -> None:
-        self.kernel, self._send = kernel, _Send(kernel.addresses[0])
-        self.config = LaunchConfig(blocks, 1, 1, kernel.threads, 1, 1, kernel.shared_bytes)
-        self.config.attributes = ctypes.addressof(_EARLY_START)
-        self.config.attribute_count = kernel.starts_early
-
-    def __call__(self, job: ctypes.Structure) -> None:
-        function, parameter = map(ctypes.c_void_p, (self.kernel.addresses[1], ctypes.addressof(job)))
-        if self._send(ctypes.byref(self.config), function, ctypes.byref(parameter), None):
-            self.kernel.launch(self.config.blocks, 0, job)  # perhaps another device is current
-
-
-class Chain:
-    """`job` begins with the addresses of A, L and the scratch memory, and has the fields `batch` and `n`."""
-
-    def __init__(
-        self, device: Device, job: ctypes.Structure, launches: Sequence[Launch], scratch_words: int = 0
-    ) -> None:
-        self.device, self.job, self.launches, self.scratch_words = device, job, launches, scratch_words
-        self._lock = threading.Lock()
-
-    def factor(self, a: torch.Tensor) -> torch.Tensor:
-        """`a` is contiguous, and aligned to 16 bytes."""
-        out, scratch = (self.device.empty(*row_major(*shape)) for shape in (a.shape, [self.scratch_words]))
-        with self._lock:
-            self.job.a, self.job.l, self.job.scratch = a.data_ptr(), out.data_ptr(), scratch.data_ptr()
-            self.enqueue(a)
-        return out
-
-    def enqueue(self, a: torch.Tensor) -> None:
-        for launch in self.launches:
-            launch(self.job)
 
 
 # ====================================================================================================
@@ -762,188 +728,6 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) blocked_clear(const Blo
   await_kernel_ahead();
   uint4 *end = reinterpret_cast<uint4*>(job.packets()), *at = reinterpret_cast<uint4*>(job.scratch);
   for (at += blockIdx.x * 32 * WARPS + thread_id(); at < end; at += gridDim.x * 32 * WARPS) *at = uint4{};
-}
-""",
-    'caller.cpp': r"""// A Python extension that checks the input, allocates and launches. DEVICE_TYPE is kCUDA, or kCPU for the tests.
-#include <Python.h>
-
-#include <ATen/core/TensorBase.h>
-#include <c10/core/DeviceGuard.h>
-
-#include <span>
-
-// From torch/csrc/autograd/python_variable.h, which is slow to compile.
-extern PyObject* THPVariableClass;
-PyObject* THPVariable_Wrap(const at::TensorBase&);
-
-namespace {
-
-// The driver's CUlaunchConfig.
-struct LaunchConfig {
-  unsigned blocks, grid_y, grid_z, threads, block_y, block_z, shared_bytes;
-  void *queue, *attributes;
-  unsigned attribute_count;
-};
-
-// A chain for one shape on one device. caller.py fills it in.
-struct Plan {
-  long long batch, n, scratch_bytes;
-  int device, count;
-  int (*senders[3])(const LaunchConfig*, void* function, void** arguments, void** extra);
-  void* functions[3];
-  LaunchConfig configs[3];
-  struct Job {
-    const void *a, *l, *scratch, *rest[13];
-  } job;
-};
-
-PyObject* impl_name;
-
-// Null unless the kernels can read it as it is, and torch allocated it.
-const c10::TensorImpl* plain_tensor(PyObject* object) {
-  if (reinterpret_cast<PyObject*>(Py_TYPE(object)) != THPVariableClass) return nullptr;
-  PyObject* address = PyObject_GetAttr(object, impl_name);
-  if (!address) return PyErr_Clear(), nullptr;
-  const auto* a = static_cast<const c10::TensorImpl*>(PyLong_AsVoidPtr(address));
-  Py_DECREF(address);
-  if (a->layout() != c10::kStrided || a->is_nested() || !a->has_storage() || !a->storage().allocator()) return nullptr;
-  if (a->device().type() != c10::DEVICE_TYPE || !a->dtype().Match<float>() || a->is_neg()) return nullptr;
-  return a->is_contiguous() && intptr_t(a->data()) % 16 == 0 ? a : nullptr;
-}
-
-// The allocator knows the order of the queue, so the scratch memory goes back as soon as the kernels are queued.
-PyObject* run(const Plan& plan, const c10::TensorImpl& a) {
-  const c10::DeviceGuard guard(a.device());
-  c10::Allocator* allocator = a.storage().allocator();
-  c10::Storage storage({}, sizeof(float) * a.numel(), allocator, true);
-  const c10::DataPtr scratch = plan.scratch_bytes ? allocator->allocate(plan.scratch_bytes) : c10::DataPtr();
-  Plan::Job job = plan.job;
-  job.a = a.data(), job.l = storage.mutable_data(), job.scratch = scratch.get();
-  void* arguments[] = {&job};
-  int fault = 0;
-  Py_BEGIN_ALLOW_THREADS  // the driver waits if the queue is full
-  for (int i = 0; i < plan.count && !fault; ++i) fault = plan.senders[i](plan.configs + i, plan.functions[i], arguments, nullptr);
-  Py_END_ALLOW_THREADS
-  if (fault) Py_RETURN_NONE;
-  const c10::DispatchKeySet keys(c10::computeDispatchKey(c10::kFloat, c10::kStrided, a.device()));
-  const auto out = at::detail::make_tensor_base<c10::TensorImpl>(std::move(storage), keys, a.dtype());
-  out.unsafeGetTensorImpl()->set_sizes_contiguous(a.sizes());
-  return THPVariable_Wrap(out);
-}
-
-// L, or None to leave the call to Python, which also reports whatever went wrong.
-PyObject* factor(PyObject* table, PyObject* object) {
-  const std::span plans(reinterpret_cast<const Plan*>(PyBytes_AS_STRING(table)), Py_SIZE(table) / sizeof(Plan));
-  try {
-    if (const c10::TensorImpl* a = plain_tensor(object))
-      for (const Plan& plan : plans)
-        if (a->sizes().equals({plan.batch, plan.n, plan.n}) && plan.device == a->device().index()) return run(plan, *a);
-  } catch (const std::exception&) {
-    PyErr_Clear();
-  }
-  Py_RETURN_NONE;
-}
-
-// The function `factor` for these plans, which come as bytes.
-PyObject* bind(PyObject*, PyObject* table) {
-  static PyMethodDef method = {"factor", factor, METH_O};
-  return PyBytes_Size(table) < 0 ? nullptr : PyCFunction_New(&method, table);
-}
-
-}  // namespace
-
-PyMODINIT_FUNC PyInit_cholesky_caller() {
-  static PyMethodDef methods[] = {{"bind", bind, METH_O}, {}};
-  static PyModuleDef module = {PyModuleDef_HEAD_INIT, "cholesky_caller", nullptr, -1, methods};
-  impl_name = PyUnicode_InternFromString("_cdata");
-  return impl_name ? PyModule_Create(&module) : nullptr;
-}
-""",
-    'signals.cuh': r"""// Barriers in shared memory, bulk copies that report to them, and flags between thread blocks. From sm_80 on.
-#pragma once
-#include "ptx.cuh"
-
-#define BULK (__CUDA_ARCH__ >= 900)
-
-// A named barrier, from 1 to 15, for a number of warps. Those that only `pass` it do not wait.
-DEVICE void meet_at(int barrier, int warps) { asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory"); }
-DEVICE void pass_at(int barrier, int warps) { asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory"); }
-
-// Has `x` worked out by here. The optimiser would put a sum off until it is used, and keep all its terms.
-DEVICE void settle(float& x) { asm volatile("" : "+f"(x)); }
-
-// An mbarrier. A round ends when all its warps have arrived, and nobody may fall two rounds behind.
-struct Signal {
-  u64 state;
-
-  DEVICE void expect(int warps) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(warps) : "memory");
-  }
-
-  DEVICE void arrive() {
-    __syncwarp();
-    asm volatile("{.reg .pred p; .reg .b64 state; setp.eq.u32 p, %1, 0; @p mbarrier.arrive.shared.b64 state, [%0];}"
-                 ::"r"(shared_address(this)), "r"(lane_id()) : "memory");
-  }
-
-  // Only the lowest bit of `round` counts. The round before the first has always ended.
-  DEVICE bool has_ended(u32 round) {
-    u32 ended;
-    asm volatile("{.reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
-                 : "=r"(ended) : "r"(shared_address(this)), "r"(round & 1) : "memory");
-    return ended;
-  }
-
-  DEVICE void await(u32 round) {
-#if BULK
-    asm volatile("{.reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra.uni again;}"
-                 ::"r"(shared_address(this)), "r"(round & 1) : "memory");
-#else
-    while (!has_ended(round)) {}
-#endif
-  }
-
-  // A warp starts a copy to shared memory. It then calls `arrive_after` with the bytes of all its copies.
-  DEVICE void fetch(void* to, const void* from, int bytes) {
-#if BULK
-    if (lane_id() == 0)
-      asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-                   ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(this)) : "memory");
-#else
-    for (int at = 16 * lane_id(); at < bytes; at += 512) copy_async((char*)to + at, (const char*)from + at);
-#endif
-  }
-
-  DEVICE void arrive_after(int bytes) {
-#if BULK
-    if (lane_id() == 0)
-      asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes) : "memory");
-#else
-    asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(this)) : "memory");
-    arrive();
-#endif
-  }
-};
-
-// Between an acquiring load and a `fetch` of what it announced.
-DEVICE void order_fetches() {
-#if BULK
-  asm volatile("fence.proxy.async.global;" ::: "memory");
-#endif
-}
-
-// Between a thread's loads from shared memory and the signal that lets a `fetch` overwrite it. The signal alone does not
-// order them: on an H100 the copy can overtake a load that waits behind stores.
-DEVICE void order_loads() {
-#if BULK
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-#endif
-}
-
-// Lane 0 raises a counter, once all that the warp has written or waited for can be seen.
-DEVICE void announce(u32* p, u32 count) {
-  __syncwarp();
-  if (lane_id() == 0) asm volatile("red.release.gpu.global.max.u32 [%0], %1;" ::"l"(p), "r"(count) : "memory");
 }
 """,
     'small_panel.cuh': r"""// What the two kernels for small matrices share: their argument, and the factoring of eight columns in FP32.
@@ -1377,7 +1161,7 @@ DEVICE void run_clerk(const BlockedJob& job) {
       ROLLED for (int pairs = 0; pairs < BLOCKS / 2;) {
         desk.stored[pairs++].await(round);
         while (pairs < BLOCKS / 2 && __all_sync(ALL_LANES, desk.stored[pairs].has_ended(round))) ++pairs;
-        announce(task.progress(job, task.row), BLOCKS * task.column + 2 * pairs);
+        raise_counter(task.progress(job, task.row), BLOCKS * task.column + 2 * pairs);
       }
       solved ^= 1 << (count & 1);
     }
@@ -2084,7 +1868,7 @@ struct Worker : Rows {
     s.column_solved[p].arrive();
     if (p == BLOCKS - 3) s.nearly_factored.arrive();
     s.column_solved[p].await(factored);
-    if (task.row + 1 < job.tiles) announce(task.progress(job, task.row), BLOCKS * task.row + p + 1);
+    if (task.row + 1 < job.tiles) raise_counter(task.progress(job, task.row), BLOCKS * task.row + p + 1);
   }
 
   template <bool FACTORS> DEVICE void work() {
@@ -2122,6 +1906,334 @@ DEVICE void run_worker(const BlockedJob& job) {
 """,
 }
 SOURCES = HEADERS | _OWN
+
+
+# ====================================================================================================
+# kernel_runtime/cache.py
+# Keeps compiled code on disk. A damaged file counts as missing, and a read-only cache is skipped.
+# ====================================================================================================
+
+_LOG = logging.getLogger("kernel_runtime")
+
+
+def _cache_path(recipe: object) -> Path:
+    key = hashlib.sha256(repr(recipe).encode())
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "kernel_runtime"
+    return folder / f"{key.hexdigest()[:32]}.bin"
+
+
+def load_code(recipe: object) -> bytes | None:
+    """`recipe` holds all that the code depends on."""
+    with contextlib.suppress(OSError):
+        stored = _cache_path(recipe).read_bytes()
+        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+            return stored[32:]
+    return None
+
+
+def store_code(recipe: object, code: bytes) -> bytes:
+    path = _cache_path(recipe)
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+            draft.write(hashlib.sha256(code).digest() + code)
+        os.replace(draft.name, path)
+    return code
+
+
+def cached_code(recipe: object, build: Callable[[], bytes], what: str) -> bytes:
+    """Of all who miss at once, one builds and the others wait. Each says so, unless `what` is empty."""
+    if code := load_code(recipe):
+        return code
+    path = _cache_path(recipe)
+    if what:
+        _LOG.warning("Compiling %s into %s. This happens once, and takes up to 20 s.", what, path.parent)
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):
+            held.enter_context(FileLock(path.with_suffix(".lock")))
+        return load_code(recipe) or store_code(recipe, build())
+
+
+# ====================================================================================================
+# kernel_runtime/layout.py
+# Makes the compiler check a `ctypes.Structure` against the C struct that it mirrors.
+# ====================================================================================================
+
+_C_TYPES: dict[object, str] = {
+    ctypes.c_int: "int",
+    ctypes.c_uint: "unsigned",
+    ctypes.c_longlong: "long long",
+    ctypes.c_ulonglong: "unsigned long long",
+    ctypes.c_float: "float",
+    ctypes.c_double: "double",
+}
+_TRAITS = """
+#ifdef __CUDACC_RTC__
+#define PLACE_OF(type, field) __INTADDR__(&((type*)0)->field)
+#else
+#define PLACE_OF __builtin_offsetof
+#endif
+template <class C, class Python> constexpr bool mirrors = false;
+template <class T> constexpr bool mirrors<T, T> = true;
+template <class T> constexpr bool mirrors<T*, void> = true;
+"""
+
+
+def layout_assertions(*structs: type[ctypes.Structure]) -> str:
+    """C++ that asserts each struct's size, each field's place, and each simple field's type."""
+    return f"\nnamespace layout {{{_TRAITS}{''.join(map(_assertions, structs))}}}\n"
+
+
+def _assertions(fields: type[ctypes.Structure]) -> str:
+    struct = fields.__name__
+    claims = {struct: f"sizeof({struct}) == {ctypes.sizeof(fields)}"}
+    for name, kind, *_ in fields._fields_:
+        claim = f"PLACE_OF({struct}, {name}) == {getattr(fields, name).offset}"
+        if c_type := "void" if kind is ctypes.c_void_p else _C_TYPES.get(kind):
+            claim += f" && mirrors<decltype({struct}::{name}), {c_type}>"
+        claims[f"{struct}::{name}"] = claim
+    return "".join(f'static_assert({claim}, "{what} differs in Python");\n' for what, claim in claims.items())
+
+
+# ====================================================================================================
+# kernel_runtime/compiler.py
+# Compiles CUDA sources with the NVRTC that comes with torch.
+# ====================================================================================================
+
+@functools.cache
+def _nvrtc() -> ctypes.CDLL:
+    name = f"libnvrtc.so.{(torch.version.cuda or '13').partition('.')[0]}"
+    wheels = [str(path) for folder in sys.path for path in Path(folder).glob(f"nvidia/*/lib/{name}")]
+    for candidate in [*wheels, name]:
+        with contextlib.suppress(OSError):
+            library = ctypes.CDLL(candidate)
+            # NVRTC opens this one by its bare name, which works only once it is loaded.
+            for builtins in Path(candidate).parent.glob("libnvrtc-builtins.so.*"):
+                ctypes.CDLL(str(builtins))
+            return library
+    raise RuntimeError(f"Cannot load {name}. Install a CUDA build of torch, or nvidia-cuda-nvrtc.")
+
+
+def _version() -> tuple[int, int]:
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    _nvrtc().nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    return major.value, minor.value
+
+
+def has_nvrtc() -> bool:
+    with contextlib.suppress(RuntimeError):
+        return bool(_nvrtc())
+    return False
+
+
+def _strings(texts: Sequence[str]) -> ctypes.Array[ctypes.c_char_p]:
+    return (ctypes.c_char_p * len(texts))(*(text.encode() for text in texts))
+
+
+def _read(program: ctypes.c_void_p, part: str) -> bytes:
+    size = ctypes.c_size_t()
+    getattr(_nvrtc(), f"nvrtcGet{part}Size")(program, ctypes.byref(size))
+    buffer = ctypes.create_string_buffer(size.value)
+    getattr(_nvrtc(), f"nvrtcGet{part}")(program, buffer)
+    return buffer.raw
+
+
+def compile_cubin(file: str, options: Sequence[str], *, sources: Sources) -> tuple[bytes, str]:
+    """The machine code of one source file, and what the compiler said."""
+    program = ctypes.c_void_p()
+    headers = _strings(list(sources.values())), _strings(list(sources))
+    _nvrtc().nvrtcCreateProgram(
+        ctypes.byref(program), sources[file].encode(), file.encode(), len(sources), *headers
+    )
+    try:
+        status = _nvrtc().nvrtcCompileProgram(program, len(options), _strings(options))
+        log = _read(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+        if status:
+            raise RuntimeError(f"NVRTC could not compile {file} with {' '.join(options)}:\n{log}")
+        return _read(program, "CUBIN"), log
+    finally:
+        _nvrtc().nvrtcDestroyProgram(ctypes.byref(program))
+
+
+def compiler_options(architecture: str, defines: Defines) -> list[str]:
+    macros = [f"-D{name}={value}" for name, value in defines.items()]
+    return [f"--gpu-architecture={architecture}", "--std=c++17", "-default-device", "-lineinfo", *macros]
+
+
+def cached_cubin(file: str, options: Sequence[str], *, sources: Sources) -> bytes:
+    """The same machine code, from the cache. It is keyed by only the sources that the file reaches."""
+    settings = (flag.removeprefix("-D") for flag in options if flag.startswith(("-D", "--gpu")))
+    return cached_code(
+        (reached(file, sources), list(options), _version()),
+        lambda: compile_cubin(file, options, sources=sources)[0],
+        f"{file} ({' '.join(settings).removeprefix('--gpu-architecture=')})",
+    )
+
+
+class Build(NamedTuple):
+    """One run of the compiler. The driver, the warm-up and the tests all make theirs with `of`."""
+
+    file: str
+    options: list[str]
+    sources: Sources
+
+    @staticmethod
+    def of(
+        file: str, sources: Sources, architecture: str, defines: Defines, fields: type[ctypes.Structure]
+    ) -> "Build":
+        files = reached(file, sources) | {file: sources[file] + layout_assertions(fields)}
+        return Build(file, compiler_options(architecture, defines), files)
+
+    def cubin(self) -> bytes:
+        return cached_cubin(self.file, self.options, sources=self.sources)
+
+    def check(self) -> None:
+        """Raises what the compiler's front end finds, which is quick. Before 12.9, NVRTC compiles it all."""
+        options = self.options + ["--fdevice-syntax-only"] * (_version() >= (12, 9))
+
+        def passed() -> bytes:
+            compile_cubin(self.file, options, sources=self.sources)
+            return b"valid"
+
+        cached_code((self, "check"), passed, "")
+
+
+# ====================================================================================================
+# kernel_runtime/driver.py
+# Loads and launches kernels through the CUDA driver, at a few microseconds a launch.
+# ====================================================================================================
+
+_SHARED_OPT_IN, _DYNAMIC_SHARED_SIZE, _SHARED_PER_SM = 97, 8, 81  # the driver's attribute numbers
+
+
+class LaunchConfig(ctypes.Structure):
+    """The driver's CUlaunchConfig."""
+
+    _fields_ = (
+        *fields_of(ctypes.c_uint, "blocks grid_y grid_z threads block_y block_z shared_bytes"),
+        *fields_of(ctypes.c_void_p, "queue attributes"),
+        ("attribute_count", ctypes.c_uint),
+    )
+
+
+@functools.cache
+def _libcuda() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def _call(function: str, *arguments: Any) -> None:
+    if status := getattr(_libcuda(), function)(*arguments):
+        text = ctypes.c_char_p()
+        _libcuda().cuGetErrorString(status, ctypes.byref(text))
+        raise RuntimeError(f"{function} failed: {(text.value or b'unknown error').decode()} ({status}).")
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def _allocator(index: int, is_only_gpu: bool) -> Allocate:
+    """Inductor's way to a new tensor skips the dispatcher, but it knows only the current device."""
+    quick = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+    if quick and is_only_gpu:
+        return quick
+    device = torch.device("cuda", index)
+    return lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+
+class Gpu:
+    """One card, with the kernels in `sources`."""
+
+    def __init__(self, index: int, sources: Sources) -> None:
+        card = torch.cuda.get_device_properties(index)
+        if card.major < 8:
+            raise RuntimeError(f"{card.name} is sm_{card.major}{card.minor}, and these kernels need sm_80.")
+        self.architecture = f"sm_{card.major}{card.minor}"
+        self._sources = sources
+        self._starts_early = card.major >= 9
+        self._handle, self._context = ctypes.c_int(), ctypes.c_void_p()
+        _call("cuInit", 0)
+        _call("cuDeviceGet", ctypes.byref(self._handle), index)
+        _call("cuDevicePrimaryCtxRetain", ctypes.byref(self._context), self._handle)
+        self.sm_count: int = card.multi_processor_count
+        self.shared_per_block = self._attribute(_SHARED_OPT_IN)
+        self.shared_per_sm = self._attribute(_SHARED_PER_SM)
+        self.is_only_gpu = torch.cuda.device_count() == 1
+        self.empty = _allocator(index, self.is_only_gpu)
+        self._kernels: dict[tuple[object, ...], Kernel] = {}
+
+    def kernel(self, file: str, name: str, defines: Defines, fields: type[ctypes.Structure]) -> Kernel:
+        if (key := (file, name, *defines.items())) not in self._kernels:
+            cubin = Build.of(file, self._sources, self.architecture, defines, fields).cubin()
+            self._kernels[key] = self.load(cubin, name, defines)
+        return self._kernels[key]
+
+    def load(self, cubin: bytes, name: str, defines: Defines) -> Kernel:
+        module, function = ctypes.c_void_p(), ctypes.c_void_p()
+        shared = defines.get("SHARED_BYTES", 0)
+        self._in_context("cuModuleLoadData", ctypes.byref(module), cubin)
+        self._in_context("cuModuleGetFunction", ctypes.byref(function), module, name.encode())
+        self._in_context("cuFuncSetAttribute", function, _DYNAMIC_SHARED_SIZE, shared)
+        return self._launcher(function, 32 * defines["WARPS"], shared)
+
+    def zero(self, address: int, words: int, queue: int) -> None:
+        arguments = ctypes.c_void_p(address), 0, ctypes.c_size_t(words), ctypes.c_void_p(queue)
+        # Unlike a launch, this need not fail when another device is current.
+        if not self.is_only_gpu or _libcuda().cuMemsetD32Async(*arguments):
+            self._in_context("cuMemsetD32Async", *arguments)
+
+    def _launcher(self, function: ctypes.c_void_p, threads: int, shared: int) -> Kernel:
+        config, parameters = LaunchConfig(0, 1, 1, threads, 1, 1, shared), (ctypes.c_void_p * 1)()
+        arguments = ctypes.byref(config), function, parameters, None
+        send, lock = _libcuda().cuLaunchKernelEx, threading.Lock()
+
+        def launch(blocks: int, queue: int, job: ctypes.Structure) -> None:
+            with lock:
+                config.blocks, config.queue, parameters[0] = blocks, queue, ctypes.addressof(job)
+                if send(*arguments):  # perhaps another device is current, or none
+                    self._in_context("cuLaunchKernelEx", *arguments)
+
+        return Kernel(launch, (_address(send), _address(function)), shared, self._starts_early, threads)
+
+    def _attribute(self, number: int) -> int:
+        value = ctypes.c_int()
+        _call("cuDeviceGetAttribute", ctypes.byref(value), number, self._handle)
+        return value.value
+
+    def _in_context(self, function: str, *arguments: Any) -> None:
+        _call("cuCtxPushCurrent_v2", self._context)
+        try:
+            _call(function, *arguments)
+        finally:
+            _call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
+
+
+# ====================================================================================================
+# kernel/routes.py
+# Chooses a GPU route from the sizes alone. Whatever depends on the data is decided on the device.
+# ====================================================================================================
+
+_MOST_IN_ONE_LAUNCH = 8192  # above this n, cuBLAS's faster products pay for the further launches
+_PANEL_TILES = 8
+
+
+def make_route(device: Device, batch: int, n: int) -> Chain:
+    if n <= SIDES[-1]:
+        return small_chain(device, batch, n)
+    if n <= _MOST_IN_ONE_LAUNCH:
+        return blocked_chain(device, batch, n)
+    return PanelChain(device, batch, n, _PANEL_TILES)
+
+
+@functools.cache
+def gpu(index: int) -> Gpu:
+    return Gpu(index, SOURCES)
+
+
+@functools.lru_cache(maxsize=256)
+def gpu_route(index: int, batch: int, n: int) -> Chain:
+    """A route holds sizes and compiled code, and nothing of any input."""
+    return make_route(gpu(index), batch, n)
 
 
 # ====================================================================================================
@@ -2175,203 +2287,252 @@ def load_extension(name: str, code: bytes) -> ModuleType:
 
 
 # ====================================================================================================
-# kernel/caller.py
-# Runs a `Chain` from C++. With cold caches, Python takes longer than most of these kernels.
+# kernel_runtime/shortcut.py
+# Makes a kernel's calls from C++. Python takes longer than a small kernel, and delays a large one.
 #
-# The extension, cuda/caller.cpp, is built at first use. Where that fails, the calls stay in Python.
+# The extension, cpp/shortcut.cpp, is built at first use. Where that fails, the calls stay in Python.
 # ====================================================================================================
 
-_MOST_PLANS, _MOST_LAUNCHES, _JOB_BYTES = 32, 3, 128
+_MOST_PLANS, _MOST_STEPS, _MOST_WORDS = 32, 3, 28
+_CPP = {
+    'shortcut.cpp': r"""// A Python extension that makes a whole call from a plan: it checks the input, allocates and launches.
+// DEVICE_TYPE is kCUDA, or kCPU for the tests.
+#include <Python.h>
+
+#include <ATen/core/TensorBase.h>
+#include <c10/core/DeviceGuard.h>
+
+#include <algorithm>
+#include <span>
+
+// From torch/csrc/autograd/python_variable.h, which would make this file take nine times as long to compile.
+extern PyObject* THPVariableClass;
+PyObject* THPVariable_Wrap(const at::TensorBase&);
+[[gnu::weak]] PyObject* THPVariable_Wrap(at::TensorBase&&);
+
+namespace {
+
+// The driver's CUlaunchAttribute for a programmatic dependent launch: the kernel may start before the one ahead of
+// it has ended, and waits for that itself.
+constexpr struct {
+  int number = 6;
+  alignas(8) int value[16] = {1};
+} EARLY_START;
+
+// The driver's CUlaunchConfig.
+struct LaunchConfig {
+  unsigned grid[3], block[3], shared_bytes;
+  void* queue;
+  const void* attributes;
+  unsigned attribute_count;
+};
+
+constexpr int MOST_STEPS = 3, MOST_WORDS = 28;
+
+// One launch. To each word of the kernel's argument the call adds a base, by its number in calls.py.
+struct Step {
+  int (*launch)(const LaunchConfig*, void* function, void** arguments, void** extra);
+  void* function;
+  unsigned blocks, threads, shared_bytes, starts_early, words;
+  unsigned char bases[MOST_WORDS];
+  unsigned long long job[MOST_WORDS];
+};
+
+// An output. One that is not wanted has no axes.
+struct Layout {
+  int64_t sizes[3], strides[3];
+  long long axes, floats;
+};
+
+// The call for one shape on one device. shortcut.py fills it in.
+struct Plan {
+  int64_t sizes[3];
+  long long scratch_bytes;
+  int device, is_only_device, takes_views, step_count;
+  Layout outputs[2];
+  Step steps[MOST_STEPS];
+};
+
+PyObject* impl_name;
+
+// Null unless this is a plain, dense FP32 tensor with three axes, in memory that torch allocated.
+const c10::TensorImpl* plain_tensor(PyObject* object) {
+  if (reinterpret_cast<PyObject*>(Py_TYPE(object)) != THPVariableClass) return nullptr;
+  PyObject* address = PyObject_GetAttr(object, impl_name);
+  if (!address) return PyErr_Clear(), nullptr;
+  const auto* a = static_cast<const c10::TensorImpl*>(PyLong_AsVoidPtr(address));
+  Py_DECREF(address);
+  const bool plain = a->layout() == c10::kStrided && a->has_storage() && !a->is_nested() && !a->is_neg();
+  return plain && a->storage().allocator() && a->dtype().Match<float>() && a->dim() == 3 ? a : nullptr;
+}
+
+const Plan* plan_for(const c10::TensorImpl& a, std::span<const Plan> plans) {
+  if (a.device().type() != c10::DEVICE_TYPE) return nullptr;
+  for (const Plan& plan : plans)
+    if (a.sizes().equals(plan.sizes) && plan.device == a.device().index())
+      return plan.takes_views || (a.is_contiguous() && intptr_t(a.data()) % 16 == 0) ? &plan : nullptr;
+  return nullptr;
+}
+
+// Returns whether the driver took it. The allocator knows the order of the queue, so the scratch memory may be
+// given back as soon as the kernels are queued.
+bool enqueue(const Plan& plan, const c10::TensorImpl& a, const float* first, const float* second) {
+  const c10::DataPtr scratch = plan.scratch_bytes ? a.storage().allocator()->allocate(plan.scratch_bytes) : c10::DataPtr();
+  const auto strides = a.strides();
+  const int64_t bases[] = {0, intptr_t(a.data()), intptr_t(first), intptr_t(second), intptr_t(scratch.get()),
+                           strides[0], strides[1], strides[2]};
+  PyThreadState* thread = PyEval_SaveThread();  // the driver waits if the queue is full
+  const bool taken = std::all_of(plan.steps, plan.steps + plan.step_count, [&](const Step& step) {
+    unsigned long long job[MOST_WORDS];
+    for (unsigned i = 0; i < step.words; ++i) job[i] = step.job[i] + bases[step.bases[i]];
+    const LaunchConfig config = {{step.blocks, 1, 1}, {step.threads, 1, 1}, step.shared_bytes,
+                                 nullptr, &EARLY_START, step.starts_early};
+    void* arguments[] = {job};
+    return step.launch(&config, step.function, arguments, nullptr) == 0;
+  });
+  PyEval_RestoreThread(thread);
+  return taken;
+}
+
+// Moving spares a round of reference counting, where torch is new enough to allow it.
+PyObject* wrap(at::TensorBase&& tensor) {
+  PyObject* (*by_moving)(at::TensorBase&&) = THPVariable_Wrap;
+  return by_moving ? by_moving(std::move(tensor)) : THPVariable_Wrap(tensor);
+}
+
+PyObject* pair_of(at::TensorBase&& one, at::TensorBase&& other) {
+  PyObject *first = wrap(std::move(one)), *second = first ? wrap(std::move(other)) : nullptr;
+  PyObject* pair = second ? PyTuple_Pack(2, first, second) : nullptr;
+  Py_XDECREF(first);
+  Py_XDECREF(second);
+  return pair;
+}
+
+at::TensorBase tensor_in(c10::Storage storage, int64_t offset, const Layout& layout) {
+  const c10::IntArrayRef sizes(layout.sizes, layout.axes), strides(layout.strides, layout.axes);
+  const c10::DispatchKeySet keys(c10::computeDispatchKey(c10::kFloat, c10::kStrided, storage.device()));
+  const auto type = caffe2::TypeMeta::Make<float>();
+  auto tensor = at::detail::make_tensor_base<c10::TensorImpl>(std::move(storage), keys, type);
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, offset);
+  return tensor;
+}
+
+// Both outputs lie in one allocation, because a second would make the host slower than a small kernel.
+PyObject* follow(const Plan& plan, const c10::TensorImpl& a) {
+  const auto& [first, second] = plan.outputs;
+  const c10::OptionalDeviceGuard guard(plan.is_only_device ? std::nullopt : std::optional(a.device()));
+  c10::Storage storage({}, sizeof(float) * (first.floats + second.floats), a.storage().allocator(), true);
+  float* out = static_cast<float*>(storage.mutable_data());
+  if (!enqueue(plan, a, out, out + first.floats)) Py_RETURN_NONE;
+  at::TensorBase tensor = tensor_in(storage, 0, first);
+  if (!second.axes) return wrap(std::move(tensor));
+  return pair_of(std::move(tensor), tensor_in(std::move(storage), first.floats, second));
+}
+
+// The outputs, or None to leave the call to Python, which also reports whatever went wrong.
+PyObject* run(PyObject* table, PyObject* object) {
+  const std::span plans(reinterpret_cast<const Plan*>(PyBytes_AS_STRING(table)), Py_SIZE(table) / sizeof(Plan));
+  try {
+    if (const c10::TensorImpl* a = plain_tensor(object))
+      if (const Plan* plan = plan_for(*a, plans)) return follow(*plan, *a);
+  } catch (const std::exception&) {
+    PyErr_Clear();
+  }
+  Py_RETURN_NONE;
+}
+
+// The function `run` for these plans, which come as bytes.
+PyObject* bind(PyObject*, PyObject* table) {
+  static PyMethodDef method = {"run", run, METH_O};
+  return PyBytes_Size(table) < 0 ? nullptr : PyCFunction_New(&method, table);
+}
+
+}  // namespace
+
+PyMODINIT_FUNC PyInit_kernel_shortcut() {
+  static PyMethodDef methods[] = {{"bind", bind, METH_O}, {}};
+  static PyModuleDef module = {PyModuleDef_HEAD_INIT, "kernel_shortcut", nullptr, -1, methods};
+  impl_name = PyUnicode_InternFromString("_cdata");
+  return impl_name ? PyModule_Create(&module) : nullptr;
+}
+""",
+}
 
 
-class Plan(ctypes.Structure):
-    """See cuda/caller.cpp."""
+class Route(Protocol):
+    def call(self) -> Call: ...
+
+
+class Step(ctypes.Structure):
+    """See cpp/shortcut.cpp, as for the next two."""
 
     _fields_ = (
-        *fields_of(ctypes.c_longlong, "batch n scratch_bytes"),
-        *fields_of(ctypes.c_int, "device count"),
-        ("senders", ctypes.c_void_p * _MOST_LAUNCHES),
-        ("functions", ctypes.c_void_p * _MOST_LAUNCHES),
-        ("configs", LaunchConfig * _MOST_LAUNCHES),
-        ("job", ctypes.c_ubyte * _JOB_BYTES),
+        *fields_of(ctypes.c_void_p, "launch function"),
+        *fields_of(ctypes.c_uint, "blocks threads shared_bytes starts_early words"),
+        ("bases", ctypes.c_ubyte * _MOST_WORDS),
+        ("job", ctypes.c_ulonglong * _MOST_WORDS),
     )
 
 
-def _plan_of(chain: Chain, index: int) -> bytes:
-    plan = Plan(chain.job.batch, chain.job.n, 4 * chain.scratch_words, index, len(chain.launches))
-    plan.job[: ctypes.sizeof(chain.job)] = bytes(chain.job)
-    for i, launch in enumerate(chain.launches):
-        plan.senders[i], plan.functions[i] = launch.kernel.addresses
-        plan.configs[i] = launch.config
-    return bytes(plan)
+class Layout(ctypes.Structure):
+    _fields_ = (*fields_of(ctypes.c_int64 * 3, "sizes strides"), *fields_of(ctypes.c_longlong, "axes floats"))
 
 
-@functools.cache
-def caller_extension(kind: str = "cuda") -> ModuleType | None:
-    sources = {"caller.cpp": SOURCES["caller.cpp"] + layout_assertions(LaunchConfig, Plan)}
+class Plan(ctypes.Structure):
+    _fields_ = (
+        ("sizes", ctypes.c_int64 * 3),
+        ("scratch_bytes", ctypes.c_longlong),
+        *fields_of(ctypes.c_int, "device is_only_device takes_views step_count"),
+        ("outputs", Layout * 2),
+        ("steps", Step * _MOST_STEPS),
+    )
+
+
+def _step(launch: Launch) -> Step:
+    kernel, job = launch.kernel, memoryview(bytes(launch.job)).cast("Q")
+    step = Step(*kernel.addresses, launch.blocks, kernel.threads, kernel.shared_bytes, kernel.starts_early)
+    step.words, step.job[: len(job)] = len(job), job
+    for name, base in launch.bases.items():
+        step.bases[getattr(type(launch.job), name).offset // 8] = base
+    return step
+
+
+def _plan(call: Call, index: int) -> Plan:
+    steps = tuple(map(_step, call.launches))
+    outputs = tuple(Layout(*out, len(out.shape), out.shape[0] * out.strides[0]) for out in call.outputs)
+    settings = index, call.device.is_only_gpu, call.takes_views, len(steps)
+    return Plan(call.shape, call.scratch_bytes, *settings, outputs, steps)
+
+
+def prepare_shortcut(kind: str = "cuda") -> ModuleType | None:
+    sources = {"shortcut.cpp": _CPP["shortcut.cpp"] + layout_assertions(Step, Layout, Plan)}
     try:
-        code = build_extension("caller.cpp", sources, [f"-DDEVICE_TYPE=k{kind.upper()}"])
-        return load_extension("cholesky_caller", code)
+        code = build_extension("shortcut.cpp", sources, [f"-DDEVICE_TYPE=k{kind.upper()}"])
+        return load_extension("kernel_shortcut", code)
     except (OSError, ImportError, ValueError) as error:
         warnings.warn(f"Calls will be slower, without their C++ caller: {error}", stacklevel=2)
         return None
 
 
-class Caller:
-    """`factor(a)` gives None unless `a` is a plain contiguous tensor of a shape that it has learnt."""
+class Shortcut:
+    """`run(a)` launches on the default queue, and gives the outputs, or None if it has no plan for `a`."""
 
     def __init__(self) -> None:
-        self.factor: Callable[[torch.Tensor], torch.Tensor | None] = lambda a: None
-        self._plans: dict[Chain, bytes] = {}  # the newest first
+        self.run: Callable[[torch.Tensor], Any] = lambda a: None
+        self._extension: ModuleType | None = None
+        self._failed = False
+        self._plans: dict[tuple[torch.device, Route], bytes] = {}  # the newest first
 
-    def learn(self, where: torch.device, chain: Chain) -> None:
-        if chain not in self._plans and (extension := caller_extension(where.type)):
-            plan = _plan_of(chain, -1 if where.index is None else where.index)
-            self._plans = dict([(chain, plan), *self._plans.items()][:_MOST_PLANS])
-            self.factor = extension.bind(b"".join(self._plans.values()))
-
-
-# ====================================================================================================
-# kernel/blocked.py
-# The routes above n = 128: an FP16 attempt that measures its residual, and a redo where it is large.
-# ====================================================================================================
-
-_TILE, _BLOCK_BYTES, _STAGE_BYTES = 128, 512, 16384
-_MOST_STAGES = 4  # more would take from L1, which holds the loads in flight
-_GROUP = 24  # matrices that advance together, if there are more tasks than SMs
-
-
-class BlockedJob(ctypes.Structure):
-    """See cuda/tile_job.cuh."""
-
-    _fields_ = (
-        *fields_of(ctypes.c_void_p, "a l scratch halves products"),
-        *fields_of(ctypes.c_longlong, "redo_at sums_at verdicts_at packets_at slabs_at"),
-        *fields_of(ctypes.c_int, "batch n tiles group first last"),
-        ("residual_unit", ctypes.c_float),
-    )
-
-
-def residual_limit(n: int) -> float:
-    """The contest's tolerance, less a tenth. The cap keeps a clearly indefinite matrix from passing."""
-    return min(0.9 * 20 * n * 2.0**-23, 1e-3)
-
-
-def _blocked_kernel(device: Device, n: int, split: bool, panels: bool) -> Kernel:
-    fixed = (67 if split else 72) * 1024
-    stages = min((device.shared_per_block - fixed) // _STAGE_BYTES, _MOST_STAGES)
-    defines = {"SPLIT": split, "WHOLE": n % _TILE == 0, "ALIGNED": n % 4 == 0, "PANELS": panels}
-    sizes = {"WARPS": 10, "STAGES": stages, "SHARED_BYTES": fixed + stages * _STAGE_BYTES}
-    return device.kernel("blocked.cu", "blocked", {k: int(v) for k, v in defines.items()} | sizes, BlockedJob)
-
-
-def _job_and_launches(
-    device: Device, batch: int, n: int, panels: bool
-) -> tuple[BlockedJob, list[Launch], int]:
-    """The argument, the launches that clear, attempt and redo, and the words of scratch."""
-    tiles = -(-n // _TILE)
-    under = tiles * (tiles - 1) // 2
-    tasks = batch * (under + 1)
-    job = BlockedJob(batch=batch, n=n, tiles=tiles, last=tiles, residual_unit=4 / residual_limit(n))
-    job.group = batch if tasks <= device.sm_count else min(batch, _GROUP)
-    counters = 4 * (tiles + 32 + batch * tiles)
-    sizes = [counters, counters, 8 * batch * tiles * _TILE, 8 * batch]
-    sizes += [batch * tiles * 8 * 18 * _BLOCK_BYTES, batch * under * 8 * 16 * _BLOCK_BYTES]
-    *starts, end = accumulate(size + -size % 512 for size in sizes)
-    job.redo_at, job.sums_at, job.verdicts_at, job.packets_at, job.slabs_at = starts
-    clear = device.kernel("blocked_clear.cu", "blocked_clear", {"WARPS": 16}, BlockedJob)
-    launches = [
-        Launch(clear, min(-(-job.packets_at // 32768), device.sm_count)),
-        Launch(_blocked_kernel(device, n, False, panels), min(tasks, device.sm_count)),
-        Launch(_blocked_kernel(device, n, True, False), min(tasks, device.sm_count)),
-    ]
-    return job, launches, end // 4
-
-
-def blocked_chain(device: Device, batch: int, n: int) -> Chain:
-    return Chain(device, *_job_and_launches(device, batch, n, panels=False))
-
-
-class PanelChain(Chain):
-    """The attempt is a launch for each panel of `width` tiles, after a library product of those before."""
-
-    def __init__(self, device: Device, batch: int, n: int, width: int) -> None:
-        super().__init__(device, *_job_and_launches(device, batch, n, panels=True))
-        self._width = width
-
-    def enqueue(self, a: torch.Tensor) -> None:
-        job, (clear, attempt, redo) = self.job, self.launches
-        halves = a.new_empty((job.batch, _TILE * job.tiles, _TILE * job.tiles), dtype=torch.float16)
-        job.halves = halves.data_ptr()
-        clear(job)
-        for first in range(0, job.tiles, self._width):
-            job.first, job.last = first, min(first + self._width, job.tiles)
-            if first:
-                left = halves[:, _TILE * first :, : _TILE * first]
-                products = torch.bmm(left, left[:, : _TILE * self._width].mT, out_dtype=torch.float32)
-                job.products = products.data_ptr()
-            attempt(job)
-        job.first = 0
-        redo(job)
-
-
-# ====================================================================================================
-# kernel/small.py
-# The route for n up to 128: one launch, of cuda/small_rows.cu up to 32 and of cuda/small_tiles.cu above.
-# ====================================================================================================
-
-SIDES = 32, 64, 128
-
-# For each side: a thread block's warps, the blocks on an SM, and the tiles that a warp updates together.
-_TILE_SHAPES = {64: (2, 8, 2), 128: (8, 2, 4)}
-
-
-class SmallJob(ctypes.Structure):
-    """See cuda/small_panel.cuh."""
-
-    _fields_ = (*fields_of(ctypes.c_void_p, "a l scratch"), *fields_of(ctypes.c_int, "batch n"))
-
-
-def small_chain(device: Device, batch: int, n: int) -> Chain:
-    side = min(side for side in SIDES if side >= n)
-    defines = {"SIDE": side, "WHOLE": int(n == side)}
-    if side in _TILE_SHAPES:
-        warps, resident, group = _TILE_SHAPES[side]
-        defines |= {"WARPS": warps, "RESIDENT": resident, "GROUP": group}
-        defines["SHARED_BYTES"] = 32 * side + 128 * (side + 8 * group + 2)
-        launch = Launch(device.kernel("small_tiles.cu", "small_tiles", defines, SmallJob), batch)
-    else:
-        defines |= {"WARPS": 1, "SHARED_BYTES": 16 * (side * (side + 4) + 4)}
-        launch = Launch(device.kernel("small_rows.cu", "small_rows", defines, SmallJob), -(-batch // 4))
-    return Chain(device, SmallJob(batch=batch, n=n), [launch])
-
-
-# ====================================================================================================
-# kernel/routes.py
-# Chooses a GPU route from the sizes alone. Whatever depends on the data is decided on the device.
-# ====================================================================================================
-
-_MOST_IN_ONE_LAUNCH = 8192  # above this n, cuBLAS's faster products pay for the further launches
-_PANEL_TILES = 8
-
-
-def make_route(device: Device, batch: int, n: int) -> Chain:
-    if n <= SIDES[-1]:
-        return small_chain(device, batch, n)
-    if n <= _MOST_IN_ONE_LAUNCH:
-        return blocked_chain(device, batch, n)
-    return PanelChain(device, batch, n, _PANEL_TILES)
-
-
-@functools.cache
-def gpu(index: int) -> Gpu:
-    return Gpu(index, SOURCES)
-
-
-@functools.lru_cache(maxsize=256)
-def gpu_route(index: int, batch: int, n: int) -> Chain:
-    """A route holds sizes and compiled code, and nothing of any input."""
-    return make_route(gpu(index), batch, n)
+    def learn(self, where: torch.device, route: Route) -> None:
+        if self._failed or (where, route) in self._plans:
+            return
+        self._extension = self._extension or prepare_shortcut(where.type)
+        if not self._extension:
+            self._failed = True
+            return
+        plan = bytes(_plan(route.call(), -1 if where.index is None else where.index))
+        self._plans = dict([((where, route), plan), *self._plans.items()][:_MOST_PLANS])
+        self.run = self._extension.bind(b"".join(self._plans.values()))
 
 
 # ====================================================================================================
@@ -2456,12 +2617,12 @@ def fill_cache(
 
 _CONTEST_SIZES = 16384, 256, 128, 64, 32  # one n for each build that the contest's cases use
 _OTHER_SIZES = 9001, 9000, 201, 200, 100, 50, 20
-_CALLER = Caller()
+_SHORTCUT = Shortcut()
 
 
 def custom_kernel(data: torch.Tensor) -> torch.Tensor:
     """The lower factors of a (batch, n, n) FP32 tensor. One that cannot be factored comes back with NaN."""
-    if (lower := _CALLER.factor(data)) is not None:
+    if (lower := _SHORTCUT.run(data)) is not None:
         return lower
     if data.dtype is not torch.float32:
         raise TypeError(f"Expected a float32 tensor, not {data.dtype}.")
@@ -2473,7 +2634,7 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
         data = data.clone(memory_format=torch.contiguous_format)
     route = gpu_route(data.get_device(), *data.shape[:2])
     if type(route) is Chain:  # others do more than launch
-        _CALLER.learn(data.device, route)
+        _SHORTCUT.learn(data.device, route)
     return route.factor(data)
 
 
@@ -2493,4 +2654,4 @@ def ask_for_every_kernel(device: Device) -> None:
 
 
 if __name__ == "__main__":
-    fill_cache(SOURCES, ask_for_contest_kernels, ask_for_every_kernel, caller_extension)
+    fill_cache(SOURCES, ask_for_contest_kernels, ask_for_every_kernel, prepare_shortcut)

@@ -87,9 +87,11 @@ template <bool SPLIT, bool TRANSPOSE> DEVICE SquareRows load_rows(const StoredSq
   return rows;
 }
 
+// A thread's sixteen bytes of each half of a square that four warps hold.
+struct Piece { u32 hi[4], lo[4]; };
+
 // Columns q, q + 4, ... of one row of a square.
-struct RowQuarter {
-  u32 hi[4], lo[4];
+struct RowQuarter : Piece {
   DEVICE explicit RowQuarter(const float (&x)[8]) {
     UNROLL for (int t = 0; t < 4; ++t) to_halves<true>(x[2 * t], x[2 * t + 1], hi[t], lo[t]);
   }

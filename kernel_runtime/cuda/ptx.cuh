@@ -36,6 +36,9 @@ DEVICE void forget_addresses() {
                "mul.lo.u32 held_lane, held_lane, one; mul.lo.u32 held_warp, held_warp, one;}");
 }
 
+// The same for any number. What follows from it is then not worked out ahead of a loop.
+DEVICE void forget(int& x) { asm volatile("{.reg .u32 one; mov.u32 one, %nctaid.y; mul.lo.u32 %0, %0, one;}" : "+r"(x)); }
+
 DEVICE int lane_id() {
   int id;
   asm volatile("mov.u32 %0, held_lane;" : "=r"(id));
@@ -128,6 +131,18 @@ DEVICE void store_if(bool wanted, float4* p, float4 x) {
                ::"l"(p), "f"(x.x), "f"(x.y), "f"(x.z), "f"(x.w), "r"(u32(wanted)));
 }
 
+// The same for four floats that go to shared memory.
+DEVICE void store_shared_if(bool wanted, float* p, const float* x) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p st.shared.v4.f32 [%0], {%1, %2, %3, %4};}"
+               ::"r"(shared_address(p)), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]), "r"(u32(wanted)) : "memory");
+}
+
+// a or b, in one step that the optimiser cannot turn into a branch or an indexed load.
+DEVICE float either(bool first, float a, float b) {
+  asm("{.reg .pred p; setp.ne.u32 p, %2, 0; selp.f32 %0, %0, %1, p;}" : "+f"(a) : "f"(b), "r"(u32(first)));
+  return a;
+}
+
 // 16 bytes from L2 to shared memory, in the background.
 DEVICE void copy_async(void* to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
@@ -157,10 +172,6 @@ template <int PENDING> DEVICE void await_copies() {
 template <int COUNT> DEVICE void sync_warps() {
   asm volatile("bar.sync %0, %1;" ::"n"(COUNT / 4), "n"(32 * COUNT) : "memory");
 }
-
-// Four warps hand a step over to four others, and only those wait. Each step has a barrier of its own.
-DEVICE void hand_over(int step) { asm volatile("bar.arrive %0, 256;" ::"r"(3 + step) : "memory"); }
-DEVICE void take_over(int step) { asm volatile("bar.sync %0, 256;" ::"r"(3 + step) : "memory"); }
 
 // Lets the next kernel start, and waits until the one ahead has ended and its writes show. A kernel that was
 // launched to start early must neither load nor store before this.

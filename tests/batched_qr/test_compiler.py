@@ -9,7 +9,7 @@ import pytest
 
 from batched_qr.entry import ask_for_contest_kernels
 from batched_qr.routes import ask_for_every_kernel, make_route
-from batched_qr.shapes import TEAM_SHAPES, choose_shape, most_rows, usual_defines
+from batched_qr.shapes import TEAM_SHAPES, choose_shape, most_rows, quick_team, usual_defines
 from batched_qr.sources import SOURCES
 from harness.kernel.pack import pack
 from harness.problems.qr.cases import BENCHMARKS, TESTS
@@ -55,11 +55,31 @@ def test_every_card_has_room_for_every_height(architecture):
         make_route(card, 1, most_rows(card) + 1, 8, True)
 
 
+@pytest.mark.parametrize(
+    ("batch", "m", "blocks", "spread", "rows"),
+    [
+        (1, 1024, 32, 8, 384),
+        (1, 1024, 32, 2, 768),
+        (1, 3072, 96, 8, 768),
+        (1, 384, 12, 8, None),
+        (1, 8192, 256, 8, None),
+        (1, 100_000, 1, 8, None),
+        (64, 1024, 2, 8, None),
+        (1, 1024, 32, 0, None),
+    ],
+)
+def test_only_few_tasks_spread_over_more_sms(batch, m, blocks, spread, rows):
+    shape = quick_team(Planner(SOURCES, "sm_90"), batch, m, blocks, spread)
+    assert (shape and shape.rows) == rows
+
+
 @pytest.mark.parametrize("architecture", CARDS)
 def test_the_usual_defines_are_those_of_every_route(architecture):
     card = Planner(SOURCES, architecture)
     needed = {
-        tuple(choose_shape(card, b, m).defines(card, m).items()) for b in (1, 99) for m in range(65, 5000)
+        tuple((quick_team(card, b, m, 1, spread) or choose_shape(card, b, m)).defines(card, m).items())
+        for b, spread in [(1, 0), (1, 8), (99, 0)]
+        for m in range(65, 5000)
     }
     assert sorted(tuple(defines.items()) for defines in usual_defines(card)) == sorted(needed)
 

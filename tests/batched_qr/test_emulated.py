@@ -46,6 +46,15 @@ def test_a_team_shares_a_tall_matrix(kind):
     assert_accurate(draw(kind, 530)[:, :, :70], **SMALL_CARD)
 
 
+@pytest.mark.soak
+@pytest.mark.parametrize("kind", ["gaussian", "repeated columns"])
+def test_few_tasks_spread_over_a_team_of_small_members(kind):
+    a = draw(kind, 400)[:1, :, :130]
+    q, h = make_route(Emulator(sm_count=8), *a.shape, False, spread=2).qr(a, 0, 130)
+    assert max(errors(a, q, h[:, :130].triu())) < 12
+    assert not torch.equal(h, route(a).geqrf(a, 0)[0])
+
+
 @pytest.mark.parametrize("kind", ["gaussian", "sums of neighbours", "upper", "zero columns"])
 def test_a_task_takes_a_draft_or_else_starts_on_v_before_t_is_ready(kind):
     assert_accurate(draw(kind, 150))
@@ -76,6 +85,22 @@ def test_the_contests_accuracy_is_spent_only_where_the_tolerance_allows():
     by_column = (full_q(h, tau) @ h.triu().double() - a).norm(dim=1)[0] / a.norm(dim=1)[0]
     assert by_column[:64].max() < 1e-5 < by_column[64:192].min() and by_column[:192].max() < 1e-2
     assert not h[:, :, 192:].any() and not tau[:, 192:].any()
+
+
+@pytest.mark.parametrize("card", [{}, SMALL_CARD])  # with drafts, and without
+def test_a_sound_panel_gives_lapacks_factors(card):
+    a = draw("gaussian", 200)
+    torch.testing.assert_close(route(a, True, **card).geqrf(a, 0), tuple(torch.geqrf(a)), atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("card", [{}, SMALL_CARD])
+@pytest.mark.parametrize("mixing", [0, 3])  # a sound panel, and one that needs V and T
+def test_split_columns_keep_their_accuracy_behind_a_panel_in_fp16(card, mixing):
+    a = draw("gaussian", 200)
+    a[:, :, 32:64] = 0.02 * (a[:, :, 32:64] + mixing * a[:, :, 32:33])
+    h, tau = route(a, True, **card).geqrf(a, 0)
+    by_column = (full_q(h, tau) @ h.triu().double() - a).norm(dim=1)[0] / a.norm(dim=1)[0]
+    assert by_column[64:].max() < 1e-5 < by_column[32:64].min()
 
 
 @pytest.mark.parametrize("n", [250, 300])  # alone, and in a team
@@ -163,4 +188,6 @@ def test_each_shape_of_thread_block(m):
 @pytest.mark.parametrize("kind", ["gaussian", "orthogonal", "band", "cauchy", "sums of neighbours"])
 def test_the_contests_tolerance_where_fp16_is_closest_to_it(kind):
     a = draw(kind, 512)
-    assert tolerance_share(a, *route(a, True).geqrf(a, 0)) < 0.8
+    assert (
+        tolerance_share(a, *route(a, True).geqrf(a, 0)) < 0.66
+    )  # the worst of a large batch is a tenth higher

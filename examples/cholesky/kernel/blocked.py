@@ -1,11 +1,12 @@
 """The routes above n = 128: an FP16 attempt that measures its residual, and a redo where it is large."""
 
 import ctypes
+from functools import partial
 from itertools import accumulate
 
 import torch
 
-from kernel.chain import Chain, Launch
+from kernel.chain import Chain, Link
 from kernel_runtime.device import Device, Kernel, fields_of
 
 _TILE, _BLOCK_BYTES, _STAGE_BYTES = 128, 512, 16384
@@ -37,9 +38,7 @@ def _blocked_kernel(device: Device, n: int, split: bool, panels: bool) -> Kernel
     return device.kernel("blocked.cu", "blocked", {k: int(v) for k, v in defines.items()} | sizes, BlockedJob)
 
 
-def _job_and_launches(
-    device: Device, batch: int, n: int, panels: bool
-) -> tuple[BlockedJob, list[Launch], int]:
+def _job_and_links(device: Device, batch: int, n: int, panels: bool) -> tuple[BlockedJob, list[Link], int]:
     """The argument, the launches that clear, attempt and redo, and the words of scratch."""
     tiles = -(-n // _TILE)
     under = tiles * (tiles - 1) // 2
@@ -52,27 +51,27 @@ def _job_and_launches(
     *starts, end = accumulate(size + -size % 512 for size in sizes)
     job.redo_at, job.sums_at, job.verdicts_at, job.packets_at, job.slabs_at = starts
     clear = device.kernel("blocked_clear.cu", "blocked_clear", {"WARPS": 16}, BlockedJob)
-    launches = [
-        Launch(clear, min(-(-job.packets_at // 32768), device.sm_count)),
-        Launch(_blocked_kernel(device, n, False, panels), min(tasks, device.sm_count)),
-        Launch(_blocked_kernel(device, n, True, False), min(tasks, device.sm_count)),
+    links = [
+        (clear, min(-(-job.packets_at // 32768), device.sm_count)),
+        (_blocked_kernel(device, n, False, panels), min(tasks, device.sm_count)),
+        (_blocked_kernel(device, n, True, False), min(tasks, device.sm_count)),
     ]
-    return job, launches, end // 4
+    return job, links, end // 4
 
 
 def blocked_chain(device: Device, batch: int, n: int) -> Chain:
-    return Chain(device, *_job_and_launches(device, batch, n, panels=False))
+    return Chain(device, *_job_and_links(device, batch, n, panels=False))
 
 
 class PanelChain(Chain):
     """The attempt is a launch for each panel of `width` tiles, after a library product of those before."""
 
     def __init__(self, device: Device, batch: int, n: int, width: int) -> None:
-        super().__init__(device, *_job_and_launches(device, batch, n, panels=True))
+        super().__init__(device, *_job_and_links(device, batch, n, panels=True))
         self._width = width
 
-    def enqueue(self, a: torch.Tensor) -> None:
-        job, (clear, attempt, redo) = self.job, self.launches
+    def _enqueue(self, a: torch.Tensor, job: BlockedJob) -> None:
+        clear, attempt, redo = (partial(kernel.launch, blocks, 0) for kernel, blocks in self._links)
         halves = a.new_empty((job.batch, _TILE * job.tiles, _TILE * job.tiles), dtype=torch.float16)
         job.halves = halves.data_ptr()
         clear(job)

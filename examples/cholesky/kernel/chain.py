@@ -1,51 +1,41 @@
-"""A call as a chain of kernels with one argument, each allowed to start while the one ahead still runs."""
+"""A call as a chain of kernels with one argument."""
 
 import ctypes
-import threading
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
+from kernel_runtime.calls import Base, Call, Launch, Output
 from kernel_runtime.device import Device, Kernel, row_major
-from kernel_runtime.driver import LaunchConfig
 
-# The driver's CUlaunchAttribute for a programmatic dependent launch.
-_EARLY_START = (ctypes.c_int * 18)(6, 0, 1)
-_Send = ctypes.CFUNCTYPE(ctypes.c_int)
+Link = tuple[Kernel, int]  # with its number of thread blocks
 
-
-class Launch:
-    """The kernel must call `await_kernel_ahead()` first. It runs on the default queue."""
-
-    def __init__(self, kernel: Kernel, blocks: int) -> None:
-        self.kernel, self._send = kernel, _Send(kernel.addresses[0])
-        self.config = LaunchConfig(blocks, 1, 1, kernel.threads, 1, 1, kernel.shared_bytes)
-        self.config.attributes = ctypes.addressof(_EARLY_START)
-        self.config.attribute_count = kernel.starts_early
-
-    def __call__(self, job: ctypes.Structure) -> None:
-        function, parameter = map(ctypes.c_void_p, (self.kernel.addresses[1], ctypes.addressof(job)))
-        if self._send(ctypes.byref(self.config), function, ctypes.byref(parameter), None):
-            self.kernel.launch(self.config.blocks, 0, job)  # perhaps another device is current
+_ADDRESSES = {"a": Base.INPUT, "l": Base.FIRST_OUTPUT, "scratch": Base.SCRATCH}
 
 
 class Chain:
-    """`job` begins with the addresses of A, L and the scratch memory, and has the fields `batch` and `n`."""
+    """`job` has the addresses `a`, `l` and `scratch`, and the sizes `batch` and `n`."""
 
     def __init__(
-        self, device: Device, job: ctypes.Structure, launches: Sequence[Launch], scratch_words: int = 0
+        self, device: Device, job: ctypes.Structure, links: Sequence[Link], scratch_words: int = 0
     ) -> None:
-        self.device, self.job, self.launches, self.scratch_words = device, job, launches, scratch_words
-        self._lock = threading.Lock()
+        self._device, self._job, self._links, self._scratch_words = device, job, links, scratch_words
+
+    def call(self) -> Call:
+        launches = [Launch(*link, self._job, _ADDRESSES) for link in self._links]
+        shape = self._job.batch, self._job.n, self._job.n
+        lower = Output(*row_major(*shape)[:2])
+        return Call(self._device, launches, shape, [lower], 4 * self._scratch_words, takes_views=False)
 
     def factor(self, a: torch.Tensor) -> torch.Tensor:
-        """`a` is contiguous, and aligned to 16 bytes."""
-        out, scratch = (self.device.empty(*row_major(*shape)) for shape in (a.shape, [self.scratch_words]))
-        with self._lock:
-            self.job.a, self.job.l, self.job.scratch = a.data_ptr(), out.data_ptr(), scratch.data_ptr()
-            self.enqueue(a)
+        """The same from Python. `a` is contiguous, and aligned to 16 bytes."""
+        out, scratch = (self._device.empty(*row_major(*shape)) for shape in (a.shape, [self._scratch_words]))
+        job = type(self._job).from_buffer_copy(self._job)
+        job.a, job.l, job.scratch = a.data_ptr(), out.data_ptr(), scratch.data_ptr()
+        self._enqueue(a, job)
         return out
 
-    def enqueue(self, a: torch.Tensor) -> None:
-        for launch in self.launches:
-            launch(self.job)
+    def _enqueue(self, a: torch.Tensor, job: Any) -> None:
+        for kernel, blocks in self._links:
+            kernel.launch(blocks, 0, job)

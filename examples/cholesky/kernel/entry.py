@@ -2,21 +2,21 @@
 
 import torch
 
-from kernel.caller import Caller, caller_extension
 from kernel.chain import Chain
 from kernel.routes import gpu_route, make_route
 from kernel.sources import SOURCES
 from kernel_runtime.device import Device
+from kernel_runtime.shortcut import Shortcut, prepare_shortcut
 from kernel_runtime.warm_up import fill_cache
 
 _CONTEST_SIZES = 16384, 256, 128, 64, 32  # one n for each build that the contest's cases use
 _OTHER_SIZES = 9001, 9000, 201, 200, 100, 50, 20
-_CALLER = Caller()
+_SHORTCUT = Shortcut()
 
 
 def custom_kernel(data: torch.Tensor) -> torch.Tensor:
     """The lower factors of a (batch, n, n) FP32 tensor. One that cannot be factored comes back with NaN."""
-    if (lower := _CALLER.factor(data)) is not None:
+    if (lower := _SHORTCUT.run(data)) is not None:
         return lower
     if data.dtype is not torch.float32:
         raise TypeError(f"Expected a float32 tensor, not {data.dtype}.")
@@ -28,7 +28,7 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
         data = data.clone(memory_format=torch.contiguous_format)
     route = gpu_route(data.get_device(), *data.shape[:2])
     if type(route) is Chain:  # others do more than launch
-        _CALLER.learn(data.device, route)
+        _SHORTCUT.learn(data.device, route)
     return route.factor(data)
 
 
@@ -48,4 +48,4 @@ def ask_for_every_kernel(device: Device) -> None:
 
 
 if __name__ == "__main__":
-    fill_cache(SOURCES, ask_for_contest_kernels, ask_for_every_kernel, caller_extension)
+    fill_cache(SOURCES, ask_for_contest_kernels, ask_for_every_kernel, prepare_shortcut)

@@ -2,7 +2,7 @@
 
 import ctypes
 
-from kernel.chain import Chain, Launch
+from kernel.chain import Chain
 from kernel_runtime.device import Device, fields_of
 
 SIDES = 32, 64, 128
@@ -24,8 +24,8 @@ def small_chain(device: Device, batch: int, n: int) -> Chain:
         warps, resident, group = _TILE_SHAPES[side]
         defines |= {"WARPS": warps, "RESIDENT": resident, "GROUP": group}
         defines["SHARED_BYTES"] = 32 * side + 128 * (side + 8 * group + 2)
-        launch = Launch(device.kernel("small_tiles.cu", "small_tiles", defines, SmallJob), batch)
+        link = device.kernel("small_tiles.cu", "small_tiles", defines, SmallJob), batch
     else:
         defines |= {"WARPS": 1, "SHARED_BYTES": 16 * (side * (side + 4) + 4)}
-        launch = Launch(device.kernel("small_rows.cu", "small_rows", defines, SmallJob), -(-batch // 4))
-    return Chain(device, SmallJob(batch=batch, n=n), [launch])
+        link = device.kernel("small_rows.cu", "small_rows", defines, SmallJob), -(-batch // 4)
+    return Chain(device, SmallJob(batch=batch, n=n), [link])

@@ -33,6 +33,7 @@ template <class T> T* settled(T* p) { return p; }
 template <class T> T* pinned(T* p) { return p; }
 inline void hold_ids() {}
 inline void forget_addresses() {}
+inline void forget(int&) {}
 inline int thread_id() { return emulator::self->thread; }
 inline int warp_id() { return thread_id() / 32; }
 inline int lane_id() { return thread_id() % 32; }
@@ -72,6 +73,8 @@ template <class T> T* aligned(T* p, int bytes = sizeof(T)) {
 template <class T> T __ldg(const T* p) { return *aligned(p); }
 template <class T> T __ldcs(const T* p) { return *aligned(p); }
 inline void store_if(bool wanted, float4* p, float4 x) { if (wanted) *aligned(p) = x; }
+inline void store_shared_if(bool wanted, float* p, const float* x) { if (wanted) memcpy(aligned(p, 16), x, 16); }
+inline float either(bool first, float a, float b) { return first ? a : b; }
 inline void await_kernel_ahead() {}
 inline void prefetch(const void*) {}
 template <class T> T atomicAdd(T* p, T x) { return std::exchange(*p, *p + x); }
@@ -123,14 +126,6 @@ template <int COUNT> void sync_warps() {
   emulator::arrive(emulator::self->block->named[COUNT / 4], 32 * COUNT, [] { ++emulator::progress; });
 }
 
-inline void take_over(int step) { emulator::arrive(emulator::self->block->named[3 + step], 256, [] { ++emulator::progress; }); }
-
-inline void hand_over(int step) {
-  auto& barrier = emulator::self->block->named[3 + step];
-  if (barrier.arrived == 255) take_over(step);
-  else ++barrier.arrived;
-}
-
 // Each lane gives some words; `work` fills every lane's results; each lane gets its own.
 template <class Work, class... Words> const u64* collective(Work work, Words... words) {
   auto& warp = emulator::self->block->warps[thread_id() / 32];
@@ -163,6 +158,7 @@ inline u32 __ballot_sync(u32, bool x) { return reduce_lanes(u32(x) << thread_id(
 inline bool __any_sync(u32 mask, bool x) { return __ballot_sync(mask, x); }
 inline bool __all_sync(u32 mask, bool x) { return !__any_sync(mask, !x); }
 inline u32 __reduce_max_sync(u32, u32 x) { return reduce_lanes(x, [](u32 a, u32 b) { return max(a, b); }); }
+inline u32 __reduce_and_sync(u32, u32 x) { return reduce_lanes(x, [](u32 a, u32 b) { return a & b; }); }
 
 inline u32 transpose_block(u32 word) {
   auto work = [](auto& in, auto& out) {

@@ -45,14 +45,10 @@ inline void settle(float&) {}
 inline void order_fetches() {}
 inline void order_loads() {}
 
-inline void announce(u32* p, u32 count) {
+inline void raise_counter(u32* p, u32 count) {
   __syncwarp();
   *p = max(*p, count), ++emulator::progress, emulator::yield();
   __syncwarp();
-}
-
-inline void prefetch_bytes(const void* p, int bytes) {
-  if (u64(p) % 16 || bytes % 16 || bytes <= 0) abort();
 }
 
 #ifndef BULK

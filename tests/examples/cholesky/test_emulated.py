@@ -78,12 +78,12 @@ def test_panels_take_the_librarys_products(monkeypatch, n, width):
 
 @soak
 def test_the_caller_in_cpp_makes_the_same_calls_and_leaves_other_tensors_to_python():
-    caller, inputs = kernel.Caller(), [draw("dense", 2, batch=2, n=n) for n in (32, 256)]
+    caller, inputs = kernel.Shortcut(), [draw("dense", 2, batch=2, n=n) for n in (32, 256)]
     for a in inputs:
-        assert caller.factor(a) is None
+        assert caller.run(a) is None
         caller.learn(a.device, kernel.make_route(Card(), *a.shape[:2]))
     for a in inputs:
-        assert torch.equal(caller.factor(a), factor(a))
+        assert torch.equal(caller.run(a), factor(a))
         offset = torch.empty(a.numel() + 1)[1:].view_as(a)
         for other in a.mT, a[:1], a[0], a.double(), offset, torch._neg_view(a), a.to_sparse(), None:
-            assert caller.factor(other) is None
+            assert caller.run(other) is None

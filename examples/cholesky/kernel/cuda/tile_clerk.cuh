@@ -41,7 +41,7 @@ DEVICE void run_clerk(const BlockedJob& job) {
       ROLLED for (int pairs = 0; pairs < BLOCKS / 2;) {
         desk.stored[pairs++].await(round);
         while (pairs < BLOCKS / 2 && __all_sync(ALL_LANES, desk.stored[pairs].has_ended(round))) ++pairs;
-        announce(task.progress(job, task.row), BLOCKS * task.column + 2 * pairs);
+        raise_counter(task.progress(job, task.row), BLOCKS * task.column + 2 * pairs);
       }
       solved ^= 1 << (count & 1);
     }

@@ -161,7 +161,7 @@ struct Worker : Rows {
     s.column_solved[p].arrive();
     if (p == BLOCKS - 3) s.nearly_factored.arrive();
     s.column_solved[p].await(factored);
-    if (task.row + 1 < job.tiles) announce(task.progress(job, task.row), BLOCKS * task.row + p + 1);
+    if (task.row + 1 < job.tiles) raise_counter(task.progress(job, task.row), BLOCKS * task.row + p + 1);
   }
 
   template <bool FACTORS> DEVICE void work() {
