@@ -188,6 +188,5 @@ def test_each_shape_of_thread_block(m):
 @pytest.mark.parametrize("kind", ["gaussian", "orthogonal", "band", "cauchy", "sums of neighbours"])
 def test_the_contests_tolerance_where_fp16_is_closest_to_it(kind):
     a = draw(kind, 512)
-    assert (
-        tolerance_share(a, *route(a, True).geqrf(a, 0)) < 0.66
-    )  # the worst of a large batch is a tenth higher
+    # The worst of a large batch is a tenth higher.
+    assert tolerance_share(a, *route(a, True).geqrf(a, 0)) < 0.66
